@@ -1,0 +1,1 @@
+"""Records as they cross Kafka and as they pass between stages. Needs neither torch nor Kafka."""
