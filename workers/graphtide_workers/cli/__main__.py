@@ -1,0 +1,3 @@
+from graphtide_workers.cli import main
+
+main()

@@ -1,0 +1,92 @@
+"""FILE and its flags, shared by every command that reads events from a file."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from graphtide_schemas.errors import GraphtideError
+
+if TYPE_CHECKING:
+    from graphtide.files import EventFile
+    from graphtide.ontology import Ontology
+
+FILE_HELP = "Events as CSV (gzipped too), Parquet or JSON Lines."
+File = Annotated[Path, typer.Argument(metavar="FILE", help=FILE_HELP, show_default=False)]
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", "-c", help="Settings as TOML. GRAPHTIDE_* variables override it."),
+]
+
+
+def _flag(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="Reading FILE")
+
+
+@dataclass(frozen=True)
+class FileFlags:
+    ontology: Annotated[Path | None, _flag("TOML", "Types and columns, as `graphtide init` drafts.")] = None
+    labels: Annotated[Path | None, _flag("FILE", "Labels: entity, label and optionally time.")] = None
+    label_delay: Annotated[str, _flag("SPAN", "How late a label comes, such as 90s or 7d.")] = "0"
+    time: Annotated[str | None, _flag("COLUMN", "When the event happened.", "--time")] = None
+    source: Annotated[str | None, _flag("COLUMN", "Who acted.")] = None
+    target: Annotated[str | None, _flag("COLUMN", "The other party.")] = None
+    role: Annotated[
+        list[str] | None,
+        _flag("COLUMN[:TYPE]", "A participant, in place of source and target. Repeat it, anchor first."),
+    ] = None
+    op: Annotated[str | None, _flag("COLUMN", "add_node, delete_edge and so on.")] = None
+    relation: Annotated[str | None, _flag("COLUMN", "An edge's relation or interaction's type.")] = None
+    event_id: Annotated[str | None, _flag("COLUMN", "Your own id for each event.")] = None
+    ignore: Annotated[list[str] | None, _flag("COLUMN", "Not an attribute. May be repeated.")] = None
+    names: Annotated[str | None, _flag("A,B,C", "Column names for a file without a header.")] = None
+    list_separator: Annotated[str | None, _flag("TEXT", "Between the ids in one cell. Default: |")] = None
+    time_unit: Annotated[str | None, _flag("s|ms|us|ns", "Of numeric times. Default: by their size.")] = None
+    time_format: Annotated[str | None, _flag("FORMAT", "Of other dates, such as %d/%m/%Y.")] = None
+    time_zone: Annotated[str | None, _flag("ZONE", "Of dates that name none. Default: UTC.")] = None
+    decimal: Annotated[str | None, _flag(".|,", "The decimal mark, where it is ambiguous.")] = None
+
+    def read(self, file: Path, fallback: "Ontology | None" = None) -> "EventFile":
+        """`fallback`, such as a model's ontology, serves when --ontology is not given."""
+        from graphtide.files import read_events
+        from graphtide.ontology import Ontology
+
+        columns = {name: value for name, value in vars(self).items() if value is not None}
+        ontology = Ontology.load(columns.pop("ontology")) if self.ontology else fallback
+        columns["label_delay"] = seconds(self.label_delay)
+        if self.names:
+            columns["names"] = self.names.split(",")
+        return read_events(file, ontology, roles=columns.pop("role", ()), **columns)
+
+
+def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows the command's `flags: FileFlags` parameter on the command line as one option a field."""
+    shared = [
+        inspect.Parameter(
+            each.name, inspect.Parameter.KEYWORD_ONLY, default=each.default, annotation=each.type
+        )
+        for each in fields(FileFlags)
+    ]
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "flags"]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        command(flags=FileFlags(**{each.name: given.pop(each.name) for each in shared}), **given)
+
+    run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
+    return run
+
+
+def seconds(span: str) -> float:
+    """A span such as "90", "15m" or "7d"."""
+    units = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+    number = span.rstrip("smhdw")
+    unit = span[len(number) :]
+    if unit not in units or not number.replace(".", "", 1).isdecimal():
+        raise GraphtideError(f"{span!r} is not a span of time. Write it like 90s, 15m, 12h, 7d or 2w.")
+    return float(number) * units[unit]
