@@ -1,0 +1,1 @@
+"""A shard's graph, kept in arrays. Nothing here depends on the weights of a model."""
