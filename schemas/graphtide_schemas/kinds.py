@@ -6,6 +6,9 @@ from typing import NamedTuple
 DEFAULT_TYPE = "node"
 MICROSECONDS = 1_000_000
 
+# The roles of an edge's ends, and of the one entity in a node event or a label.
+SOURCE, TARGET, NODE = "source", "target", "node"
+
 
 class Kind(IntEnum):
     """What a row does. 0 to 5 are the event types of the MNSTPP paper, in its order."""

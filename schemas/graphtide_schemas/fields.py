@@ -1,0 +1,223 @@
+"""Between typed records and the dictionaries that mirror their Avro schemas."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from numbers import Real
+from typing import Any
+
+from graphtide_schemas import formats
+from graphtide_schemas.formats import Format
+from graphtide_schemas.kinds import Entity, Kind
+from graphtide_schemas.queries import Answer, Query, Question, Ranked, Value, Wait
+from graphtide_schemas.records import (
+    Belief,
+    DeadLetter,
+    Event,
+    GraphEvent,
+    Interaction,
+    Label,
+    NextTime,
+    Participant,
+    Partner,
+    Prediction,
+    as_entity,
+    to_datetime,
+    to_microseconds,
+)
+
+Fields = dict[str, Any]
+Record = Event | Query | Answer | Prediction | DeadLetter
+
+
+def to_fields(record: Record) -> tuple[Format, Fields]:
+    schema, convert = _WRITERS[type(record)]
+    return schema, convert(record)
+
+
+def from_fields(schema: Format, fields: Fields) -> Record:
+    return _READERS[schema.name](fields)
+
+
+def _entity(entity: Entity | str) -> Fields:
+    entity_type, entity_id = as_entity(entity)
+    return {"type": entity_type, "id": entity_id}
+
+
+def value_field(value: Any) -> str:
+    """Which of an attribute's four values holds `value`."""
+    if isinstance(value, str):
+        return "text"
+    if isinstance(value, bool):
+        return "boolean"
+    return "number" if isinstance(value, Real) else "vector"
+
+
+def _attributes(attributes: Mapping[str, Any]) -> list[Fields]:
+    # `tolist` turns numpy's scalars and arrays into Python's.
+    plain = ((name, each.tolist() if hasattr(each, "tolist") else each) for name, each in attributes.items())
+    return [{"name": name, value_field(value): value} for name, value in plain if value is not None]
+
+
+def _read_attributes(attributes: list[Fields]) -> dict[str, Value]:
+    return {
+        attribute["name"]: value
+        for attribute in attributes
+        for field, value in attribute.items()
+        if field != "name" and value is not None
+    }
+
+
+def _event(event: Event) -> Fields:
+    time = to_microseconds(event.time)
+    return {"time": time, "event_id": event.event_id, "stream": event.stream, "sequence": event.sequence}
+
+
+def _read_event(fields: Fields) -> Fields:
+    origin = {name: fields[name] for name in ("event_id", "stream", "sequence")}
+    return {"time": to_datetime(fields["time"]), **origin}
+
+
+def _graph_event(event: GraphEvent) -> Fields:
+    return _event(event) | {
+        "kind": Kind(event.kind).name.lower(),
+        "source": _entity(event.source),
+        "target": None if event.target is None else _entity(event.target),
+        "relation": event.relation,
+        "attributes": _attributes(event.attributes),
+        "start": event.start,
+    }
+
+
+def _read_graph_event(fields: Fields) -> GraphEvent:
+    return GraphEvent(
+        Kind[fields["kind"].upper()],
+        Entity(**fields["source"]),
+        fields["target"] and Entity(**fields["target"]),
+        fields["relation"],
+        _read_attributes(fields["attributes"]),
+        fields["start"],
+        **_read_event(fields),
+    )
+
+
+def _interaction(event: Interaction) -> Fields:
+    return _event(event) | {
+        "type": event.type,
+        "participants": [{"role": role, "type": type, "id": id} for role, type, id in event.participants],
+        "attributes": _attributes(event.attributes),
+    }
+
+
+def _read_interaction(fields: Fields) -> Interaction:
+    participants = tuple(Participant(**each) for each in fields["participants"])
+    attributes = _read_attributes(fields["attributes"])
+    return Interaction(fields["type"], participants, attributes, **_read_event(fields))
+
+
+def _label(label: Label) -> Fields:
+    value = {"text" if isinstance(label.value, str) else "number": label.value}
+    return _event(label) | {"entity": _entity(label.entity), "target": label.target, **value}
+
+
+def _read_label(fields: Fields) -> Label:
+    value = fields["number"] if fields["text"] is None else fields["text"]
+    return Label(Entity(**fields["entity"]), fields["target"], value, **_read_event(fields))
+
+
+def _query(query: Query) -> Fields:
+    return vars(query) | {
+        "question": Question(query.question).value,
+        "entities": [_entity(each) for each in query.entities],
+        "kind": None if query.kind is None else Kind(query.kind).name.lower(),
+    }
+
+
+def _read_query(fields: Fields) -> Query:
+    typed = {
+        "question": Question(fields["question"]),
+        "entities": tuple(Entity(**each) for each in fields["entities"]),
+        "kind": fields["kind"] and Kind[fields["kind"].upper()],
+    }
+    return Query(**fields | typed)
+
+
+def _ranked(lines: tuple[Ranked, ...]) -> list[Fields]:
+    return [vars(line) | {"entities": [_entity(each) for each in line.entities]} for line in lines]
+
+
+def _read_ranked(lines: list[Fields]) -> tuple[Ranked, ...]:
+    return tuple(
+        Ranked(line["score"], tuple(Entity(**each) for each in line["entities"]), line["name"])
+        for line in lines
+    )
+
+
+def _answer(answer: Answer) -> Fields:
+    return vars(answer) | {
+        "question": Question(answer.question).value,
+        "ranked": _ranked(answer.ranked),
+        "wait": answer.wait and asdict(answer.wait),
+        "attributes": _attributes(answer.attributes),
+        "causes": _ranked(answer.causes),
+    }
+
+
+def _read_answer(fields: Fields) -> Answer:
+    typed = {
+        "question": Question(fields["question"]),
+        "ranked": _read_ranked(fields["ranked"]),
+        "wait": fields["wait"] and Wait(**fields["wait"]),
+        "attributes": _read_attributes(fields["attributes"]),
+        "embedding": tuple(fields["embedding"]),
+        "causes": _read_ranked(fields["causes"]),
+        "flags": tuple(fields["flags"]),
+    }
+    return Answer(**fields | typed)
+
+
+def _belief(belief: Belief) -> Fields:
+    classes = [{"label": label, "probability": each} for label, each in belief.classes.items()]
+    return belief._asdict() | {"classes": classes}
+
+
+def _read_belief(fields: Fields) -> Belief:
+    return Belief(**fields | {"classes": {each["label"]: each["probability"] for each in fields["classes"]}})
+
+
+def _prediction(prediction: Prediction) -> Fields:
+    return asdict(prediction) | {
+        "time": to_microseconds(prediction.time),
+        "kind": prediction.kind.name.lower(),
+        "entities": [each._asdict() for each in prediction.entities],
+        "next_partners": [each._asdict() for each in prediction.next_partners],
+        "next_time": prediction.next_time and prediction.next_time._asdict(),
+        "beliefs": [_belief(each) for each in prediction.beliefs],
+    }
+
+
+def _read_prediction(fields: Fields) -> Prediction:
+    typed = {
+        "time": to_datetime(fields["time"]),
+        "kind": Kind[fields["kind"].upper()],
+        "entities": tuple(Participant(**each) for each in fields["entities"]),
+        "reasons": tuple(fields["reasons"]),
+        "next_partners": tuple(Partner(**each) for each in fields["next_partners"]),
+        "next_time": fields["next_time"] and NextTime(**fields["next_time"]),
+        "beliefs": tuple(map(_read_belief, fields["beliefs"])),
+        "flags": tuple(fields["flags"]),
+        "embeddings": tuple(map(tuple, fields["embeddings"])),
+    }
+    return Prediction(**fields | typed)
+
+
+_CONVERSIONS: list[tuple[type, Format, Callable[[Any], Fields], Callable[[Fields], Record]]] = [
+    (GraphEvent, formats.GRAPH_EVENT, _graph_event, _read_graph_event),
+    (Interaction, formats.INTERACTION, _interaction, _read_interaction),
+    (Label, formats.LABEL, _label, _read_label),
+    (Query, formats.QUERY, _query, _read_query),
+    (Answer, formats.ANSWER, _answer, _read_answer),
+    (Prediction, formats.PREDICTION, _prediction, _read_prediction),
+    (DeadLetter, formats.DEAD_LETTER, asdict, lambda fields: DeadLetter(**fields)),
+]
+_WRITERS = {record: (schema, write) for record, schema, write, _ in _CONVERSIONS}
+_READERS = {schema.name: read for _, schema, _, read in _CONVERSIONS}
