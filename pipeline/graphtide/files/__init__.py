@@ -1,0 +1,8 @@
+"""Files and data frames as batches of events."""
+
+from graphtide.files.event_file import EventFile
+from graphtide.files.labels import read_labels, read_truth
+from graphtide.files.reading import read_events
+from graphtide.files.table import FileError
+
+__all__ = ["EventFile", "FileError", "read_events", "read_labels", "read_truth"]

@@ -1,0 +1,87 @@
+"""Which column is which: what the ontology and the flags say, and else the usual names."""
+
+from dataclasses import dataclass
+
+from graphtide.files.table import Table
+from graphtide.ontology import Columns, Ontology
+
+USUAL_NAMES = {
+    "time": ("time", "timestamp", "datetime", "date", "ts", "t"),
+    "source": ("source", "src", "from", "source_id"),
+    "target": ("target", "dst", "to", "destination", "target_id"),
+    "op": ("op",),
+    "relation": ("relation",),
+    "event_id": ("event_id",),
+}
+ENDS = ("source", "target")
+NAME_THE_PARTIES = (
+    "Name them with --source and --target, or with --role, or draft an ontology with `graphtide init`."
+)
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """Columns as the table spells them."""
+
+    time: str
+    op: str | None
+    relation: str | None
+    event_id: str | None
+    roles: dict[str, str]
+    types: dict[str, str]  # role to the column that holds its entity's type
+    participants: str | None  # lists of role, type and id, in place of roles
+    attributes: list[str]
+
+
+def header_names(columns: Columns) -> list[str]:
+    """Names by which a header is told from a title."""
+    return [*filter(None, [columns.time, *columns.names]), "time", "timestamp", "source", "target"]
+
+
+def named_columns(table: Table, columns: Columns) -> dict[str, str | None]:
+    """The column for each key of USUAL_NAMES."""
+    given = {part: table.require(name) for part in USUAL_NAMES if (name := getattr(columns, part))}
+    taken = [*given.values(), *map(table.require, columns.roles.values()), *_ignored(table, columns)]
+    wanted = [part for part in USUAL_NAMES if not (columns.roles and part in ENDS)]
+    return {part: given.get(part) or table.find(USUAL_NAMES[part], taken) for part in wanted}
+
+
+def _ignored(table: Table, columns: Columns) -> list[str | None]:
+    return [table.find([name]) for name in columns.ignore]
+
+
+def resolve(table: Table, ontology: Ontology) -> Mapping:
+    named = named_columns(table, ontology.columns)
+    if named["time"] is None:
+        raise table.lacks("time column", "Name it with --time.")
+    roles = {role: table.require(column) for role, column in ontology.columns.roles.items()}
+    roles = roles or {end: column for end in ENDS if (column := named[end])}
+    participants = table.find(["participants"])
+    if participants and (roles or not holds_structs(table, participants)):
+        participants = None
+    if not ontology.columns.roles and not participants and len(roles) < len(ENDS):
+        declared = [role for each in ontology.interactions.values() for role in each.roles]
+        roles = {role: column for role in declared if (column := table.find([role]))} or roles
+        if not roles or (set(roles) <= set(ENDS) and not ("source" in roles and named["op"])):
+            raise table.lacks("source and target columns", NAME_THE_PARTIES)
+    types = {end: column for end in ENDS if end in roles and (column := table.find([f"{end}_type"]))}
+    used = {named[part] for part in named if part not in ENDS} | {
+        participants,
+        *_ignored(table, ontology.columns),
+    }
+    used |= {*roles.values(), *types.values()}
+    attributes = sorted((column for column in table.frame.columns if column not in used), key=str.casefold)
+    return Mapping(
+        named["time"],
+        named["op"],
+        named["relation"],
+        named["event_id"],
+        roles,
+        types,
+        participants,
+        attributes,
+    )
+
+
+def holds_structs(table: Table, column: str) -> bool:
+    return hasattr(getattr(table.frame[column].dtype, "inner", None), "fields")

@@ -1,0 +1,224 @@
+"""A table's rows become events: map the columns, sort by time, read the cells and check the result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pydantic import ValidationError
+
+from graphtide.files import drafting, values
+from graphtide.files.event_file import EventFile
+from graphtide.files.formats import Source, open_table
+from graphtide.files.labels import label_rows
+from graphtide.files.mapping import Mapping, header_names, holds_structs, resolve
+from graphtide.files.rows import Cells, Column, Rows, arrow
+from graphtide.files.table import FileError, Table
+from graphtide.files.times import read_times
+from graphtide.ontology import Columns, Ontology, Sort, describe
+from graphtide_schemas.kinds import DEFAULT_TYPE, NODE, Kind
+from graphtide_schemas.validation import refusals
+
+OPS = {kind.name.lower(): int(kind) for kind in Kind}
+NODE_KINDS = (Kind.ADD_NODE, Kind.DELETE_NODE, Kind.UPDATE_NODE, Kind.LABEL)
+BLOCK = 1 << 16
+
+
+def read_events(
+    file: Source,
+    /,
+    ontology: Ontology | None = None,
+    labels: Source | None = None,
+    label_delay: float = 0,
+    *,
+    roles: Sequence[str] = (),
+    guess: bool = False,
+    **columns: Any,
+) -> EventFile:
+    """Reads a path, or a pandas or polars frame. Raises FileError, naming the line, for any bad row.
+
+    `label_delay` is in seconds. `roles` names the participants' columns as "column" or "column:type", anchor
+    first, and `guess` finds them from the data. `columns` overrides fields of the ontology's `Columns`.
+    """
+    ontology = _overridden(ontology or Ontology(), columns)
+    table = open_table(file, ontology.columns.names, header_names(ontology.columns))
+    for name in columns.get("ignore", ()):
+        table.require(name)
+    ontology = _with_roles(table, ontology, roles, guess)
+    mapping = resolve(table, ontology)
+    times = read_times(table, mapping.time, ontology.columns)
+    order = np.argsort(times, kind="stable")
+    if (times[1:] < times[:-1]).any():
+        _check_assumed_time(table, mapping.time)
+        table, times = table.take(order), times[order]
+    sorts = _sorts(table, mapping, ontology)
+    undeclared = {name: sort for name, sort in sorts.items() if name not in ontology.attribute_sorts()}
+    ontology = _overridden(ontology, {"attributes": ontology.columns.attributes | undeclared})
+    events = _rows(table, mapping, ontology, times)
+    _check(events, table)
+    late = None
+    if labels is not None:
+        late, label_table, ontology = label_rows(labels, label_delay, events, ontology)
+        _check(late, label_table)
+    return EventFile(events, late, ontology, order)
+
+
+def _overridden(ontology: Ontology, columns: dict[str, Any]) -> Ontology:
+    given = ontology.columns.model_dump(exclude_defaults=True)
+    if "source" in columns or "target" in columns:
+        given |= {"roles": {}, "interaction": None}
+    try:
+        return ontology.model_copy(update={"columns": Columns.model_validate(given | columns)})
+    except ValidationError as error:
+        raise FileError(describe(error)) from None
+
+
+def _with_roles(table: Table, ontology: Ontology, roles: Sequence[str], guess: bool) -> Ontology:
+    """Maps the roles that were named or guessed, and declares their interaction if none has them."""
+    if guess:
+        columns, guessed = drafting.guess_columns(table, ontology)
+        ontology, roles = ontology.model_copy(update={"columns": columns}), roles or guessed
+    typed = dict((each, "") if table.find([each]) else each.partition(":")[::2] for each in roles)
+    if typed:
+        ontology = _overridden(ontology, {"roles": {name: name for name in typed}})
+    mapped = set(ontology.columns.roles)
+    if mapped <= {role for each in ontology.interactions.values() for role in each.roles}:
+        return ontology
+    types = {role: kind for role, kind in typed.items() if kind}
+    sorts = _sorts(table, resolve(table, ontology), ontology)
+    try:
+        return drafting.declare_interaction(table, ontology, types, sorts)
+    except ValidationError as error:
+        raise FileError(describe(error)) from None
+
+
+def _check_assumed_time(table: Table, time: str) -> None:
+    """Without a header the time is taken to be last. Some lists put it first, where it dwarfs the ids."""
+    first, last = (
+        table.frame[each].cast(pl.Float64, strict=False) for each in (table.frame.columns[0], time)
+    )
+    if (
+        table.assumed_names
+        and not first.has_nulls()
+        and first.is_sorted()
+        and (first > last).sum() > len(last) / 2
+    ):
+        raise table.error(
+            0, "no header, and the time may be the first column. Give --names time,source,target."
+        )
+
+
+def _attribute_names(mapping: Mapping, ontology: Ontology) -> dict[str, str]:
+    """Column to attribute, spelled as the ontology does."""
+    declared = ontology.attribute_sorts()
+    folded = {name.casefold(): name for name in declared if name not in mapping.attributes}
+    return {column: folded.get(column.casefold(), column) for column in mapping.attributes}
+
+
+def _sorts(table: Table, mapping: Mapping, ontology: Ontology) -> dict[str, Sort]:
+    declared = ontology.attribute_sorts()
+    return {
+        name: declared.get(name) or values.sort_of(table, column)
+        for column, name in _attribute_names(mapping, ontology).items()
+        if table.frame[column].count() and not holds_structs(table, column)
+    }
+
+
+def _rows(table: Table, mapping: Mapping, ontology: Ontology, times: np.ndarray) -> Rows:
+    kinds = _kinds(table, mapping.op)
+    relation = _default_relation(mapping, ontology)
+    relations = values.ids(table, mapping.relation).fill_null(relation) if mapping.relation else None
+    rows = Rows(
+        kinds=kinds,
+        times=times,
+        start=np.isin(kinds, (Kind.ADD_NODE, Kind.ADD_EDGE)) & (times == times[0]),
+        relation=relation if relations is None else arrow(relations),
+        participants=_participants(table, mapping, ontology, kinds, relations),
+        attributes=_attributes(table, mapping, ontology),
+        event_ids=arrow(values.ids(table, mapping.event_id).fill_null("")) if mapping.event_id else "",
+    )
+    rows.stream = rows.digest()
+    return rows
+
+
+def _kinds(table: Table, column: str | None) -> np.ndarray:
+    if column is None:
+        return np.full(len(table.frame), Kind.INTERACTION, np.int8)
+    words = table.frame[column].cast(pl.String).str.to_lowercase().str.replace("[- ]", "_")
+    kinds = words.replace_strict(OPS, default=None, return_dtype=pl.Int8)
+    advice = f"If the column is a kind of interaction, give --relation {column}."
+    table.refuse(column, kinds.is_null(), f"is not one of {', '.join(OPS)}. {advice}")
+    return kinds.to_numpy()
+
+
+def _default_relation(mapping: Mapping, ontology: Ontology) -> str:
+    if ontology.columns.interaction is not None or not mapping.roles:
+        return ontology.columns.interaction or ""
+    fitting = [name for name, each in ontology.interactions.items() if set(mapping.roles) <= set(each.roles)]
+    return fitting[0] if len(fitting) == 1 and not mapping.op else ""
+
+
+def _participants(
+    table: Table, mapping: Mapping, ontology: Ontology, kinds: np.ndarray, relations: pl.Series | None
+) -> list[Cells]:
+    if mapping.participants:
+        return [_structs(table, mapping.participants, {"role", "type", "id"})]
+    ids = {role: values.ids(table, column) for role, column in mapping.roles.items()}
+    is_node = pl.Series(np.isin(kinds, NODE_KINDS))
+    if list(ids) == ["source", "target"]:
+        table.refuse(mapping.roles["source"], ids["source"].is_null(), "should name an entity.")
+        table.refuse(mapping.roles["target"], ids["target"].is_null() & ~is_node, "should name an entity.")
+        table.refuse(
+            mapping.roles["target"], ids["target"].is_not_null() & is_node, "should be empty for a node."
+        )
+    relation = _default_relation(mapping, ontology)
+    if relation in ontology.interactions and relations is None:
+        anchor = ontology.interactions[relation].anchor
+        if anchor in ids:
+            table.refuse(mapping.roles[anchor], ids[anchor].is_null(), "should name an entity.")
+            ids = {anchor: ids[anchor]} | ids
+    participants = []
+    for role, cells in ids.items():
+        declared = {
+            name: each.roles[role] for name, each in ontology.interactions.items() if role in each.roles
+        }
+        many = cells.dtype == pl.List or any(each.many for each in declared.values())
+        many = many or (not declared and drafting.holds_lists(cells, list(ids.values()), ontology.columns))
+        types = {name: each.type for name, each in declared.items()}
+        kind: Column = types.get(relation, DEFAULT_TYPE)
+        if role in mapping.types:
+            kind = arrow(values.ids(table, mapping.types[role]).fill_null(kind))
+        elif relations is not None and types:
+            kind = arrow(relations.replace_strict(types, default=kind))
+        cells = drafting.split_lists(cells, ontology.columns.list_separator) if many else cells
+        roles = arrow(is_node.replace_strict({True: NODE, False: role})) if is_node.any() else role
+        participants.append(Cells("id", arrow(cells), {"role": roles, "type": kind}, many))
+    return participants
+
+
+def _attributes(table: Table, mapping: Mapping, ontology: Ontology) -> list[Cells]:
+    sorts = ontology.attribute_sorts()
+    attributes = []
+    for column, name in _attribute_names(mapping, ontology).items():
+        if holds_structs(table, column):
+            attributes.append(_structs(table, column, {"name", "number", "boolean", "text", "vector"}))
+        elif table.frame[column].count():
+            read = values.attribute(table, column, sorts[name], ontology.columns.decimal)
+            attributes.append(Cells(sorts[name], arrow(read), {"name": name}))
+    return attributes
+
+
+def _structs(table: Table, column: str, fields: set[str]) -> Cells:
+    cells = table.frame[column]
+    if set(cells.explode().struct.fields) != fields:
+        raise FileError(
+            f"{table.name}: the objects in column {column!r} need the keys {', '.join(sorted(fields))}."
+        )
+    return Cells(None, arrow(cells), {}, many=True)
+
+
+def _check(rows: Rows, table: Table) -> None:
+    """Refuses now what a worker would refuse, so that a file is either taken whole or not at all."""
+    for start in range(0, len(rows), BLOCK):
+        for row, reason in refusals(rows.take(np.arange(start, min(start + BLOCK, len(rows))))):
+            raise table.error(start + row, reason)
