@@ -38,6 +38,7 @@ def open_table(source: Source, names: Sequence[str] = (), known: Sequence[str] =
     layout = delimited.find_layout(str(path), text, names, known)
     frame, lines = delimited.parse(str(path), text, layout)
     del text
+    pa.default_memory_pool().release_unused()  # Arrow would keep what it parsed with, which polars cannot use
     headings = [layout.names[0].removeprefix("#"), *layout.names[1:]]
     return _table(str(path), frame, lines, headings, layout)
 

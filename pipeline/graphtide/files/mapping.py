@@ -70,6 +70,9 @@ def resolve(table: Table, ontology: Ontology) -> Mapping:
         *_ignored(table, ontology.columns),
     }
     used |= {*roles.values(), *types.values()}
+    if participants:  # as in EVENTS, whose own bookkeeping is made anew
+        named["op"] = named["op"] or table.find(["kind"])
+        used |= {named["op"], "start", "stream", "sequence"}
     attributes = sorted((column for column in table.frame.columns if column not in used), key=str.casefold)
     return Mapping(
         named["time"],

@@ -145,7 +145,8 @@ def _kinds(table: Table, column: str | None) -> np.ndarray:
     if column is None:
         return np.full(len(table.frame), Kind.INTERACTION, np.int8)
     words = table.frame[column].cast(pl.String).str.to_lowercase().str.replace("[- ]", "_")
-    kinds = words.replace_strict(OPS, default=None, return_dtype=pl.Int8)
+    numbered = {str(kind): kind for kind in OPS.values()} if column == "kind" else {}
+    kinds = words.replace_strict(OPS | numbered, default=None, return_dtype=pl.Int8)
     advice = f"If the column is a kind of interaction, give --relation {column}."
     table.refuse(column, kinds.is_null(), f"is not one of {', '.join(OPS)}. {advice}")
     return kinds.to_numpy()
