@@ -11,7 +11,9 @@ from graphtide_workers.cli.terminal import plain
 
 # Module name to help panel. The module has a function, or a Typer group, of the same name.
 COMMANDS: dict[str, str] = {
-    # one line a command
+    "init": "Files",
+    "train": "Files",
+    "score": "Files",
     "broker": "Kafka",
 }
 

@@ -50,7 +50,7 @@ class FileFlags:
     time_zone: Annotated[str | None, _flag("ZONE", "Of dates that name none. Default: UTC.")] = None
     decimal: Annotated[str | None, _flag(".|,", "The decimal mark, where it is ambiguous.")] = None
 
-    def read(self, file: Path, fallback: "Ontology | None" = None) -> "EventFile":
+    def read(self, file: Path, fallback: "Ontology | None" = None, guess: bool = False) -> "EventFile":
         """`fallback`, such as a model's ontology, serves when --ontology is not given."""
         from graphtide.files import read_events
         from graphtide.ontology import Ontology
@@ -60,7 +60,7 @@ class FileFlags:
         columns["label_delay"] = seconds(self.label_delay)
         if self.names:
             columns["names"] = self.names.split(",")
-        return read_events(file, ontology, roles=columns.pop("role", ()), **columns)
+        return read_events(file, ontology, roles=columns.pop("role", ()), guess=guess, **columns)
 
 
 def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:

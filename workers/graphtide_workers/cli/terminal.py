@@ -30,7 +30,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title
 
 
 @contextmanager
-def progress_bars() -> Iterator[Report]:
+def progress_bars(shown: bool = True) -> Iterator[Report]:
     """One bar for each stage that is reported."""
     from rich import progress
     from rich.console import Console
@@ -42,6 +42,7 @@ def progress_bars() -> Iterator[Report]:
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
         console=Console(stderr=True),
+        disable=not shown,
         redirect_stdout=False,
         refresh_per_second=4,
     ) as bars:

@@ -1,0 +1,57 @@
+"""`graphtide init`: drafts an ontology from the user's data."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.cli.inputs import File, FileFlags, with_file_flags
+from graphtide_workers.cli.terminal import note
+
+if TYPE_CHECKING:
+    from graphtide.files import EventFile
+
+PREAMBLE = """\
+# Drafted by `graphtide init`. Check it, then pass it with --ontology.
+#   entities      transient = true marks a type that appears in one interaction only, such as a payment
+#   interactions  the anchor keys each prediction; roles of one type share their ids
+#   targets       what beliefs estimate: classes, or a number if there are none
+#   columns       how the file's rows become events
+
+"""
+
+
+@with_file_flags
+def init(
+    file: File,
+    flags: FileFlags,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Write here, not to standard output.")
+    ] = None,
+) -> None:
+    """Draft an ontology from FILE: which columns are entities, attributes and the time.
+
+    Flags settle what you know, and the rest is guessed from the data. With --labels it drafts the target too.
+    """
+    if out and out.exists():
+        raise GraphtideError(f"{out} exists already. Remove it, or choose another --out.")
+    events = flags.read(file, guess=True)
+    draft = PREAMBLE + events.ontology.to_toml()
+    if out:
+        out.write_text(draft, encoding="utf-8")
+    else:
+        print(draft, end="")
+    _show_first_row(events)
+
+
+def _show_first_row(events: "EventFile") -> None:
+    from graphtide_schemas.records import to_datetime
+
+    first = events.slice(0, 1).to_pylist()[0]
+    note(f"{len(events):,} rows. The first, at {to_datetime(first['time']).isoformat()}, is read as:")
+    for each in first["participants"]:
+        note(f"  {each['role']}: {each['type']} {each['id']}")
+    for each in first["attributes"]:
+        name = each.pop("name")
+        note(f"  attribute {name}: {next(value for value in each.values() if value is not None)!r}")

@@ -1,0 +1,44 @@
+"""`graphtide train`: fits a model to a file."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.cli.inputs import File, FileFlags, with_file_flags
+from graphtide_workers.cli.terminal import note, progress_bars
+
+Preset = Literal["full", "history", "embeddings", "paper"]
+
+
+@with_file_flags
+def train(
+    file: File,
+    flags: FileFlags,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="MODEL", help="Where to save the model.")],
+    preset: Annotated[Preset, typer.Option(help="The whole model, or one of its ablations.")] = "full",
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same model.")] = 0,
+    device: Annotated[str, typer.Option(help="A torch device, such as cuda.")] = "cpu",
+    effort: Annotated[float, typer.Option(min=0.01, help="Scales how long to train.")] = 1.0,
+) -> None:
+    """Train a model on FILE. The last 15% of its rows decide when to stop.
+
+    With --labels it learns beliefs too. The model remembers the ontology and the column mapping.
+    """
+    if out.is_dir() or not os.access(out.parent, os.W_OK):
+        raise GraphtideError(f"Cannot write the model to {out}. Name a file in a folder that exists.")
+    if out.exists() and any(
+        each and each.exists() and out.samefile(each) for each in (file, flags.labels, flags.ontology)
+    ):
+        raise GraphtideError(f"{out} is an input, and the model would replace it. Choose another --out.")
+    events = flags.read(file)
+
+    from graphtide import training
+
+    settings = training.TrainingSettings(preset=preset, seed=seed, device=device, effort=effort)
+    with progress_bars() as report:
+        model = training.train(events, events.ontology, settings, progress=report)
+    model.save(out)
+    note(f"Saved model {model.version}, trained on {len(events):,} rows, to {out}")
