@@ -1,0 +1,25 @@
+"""How a producer keeps its order across the input topics, between which Kafka keeps none.
+
+A record that goes to another topic than the one before it names that predecessor in a header.
+The router holds it until the predecessor has passed. Both need the same key.
+"""
+
+import re
+
+AFTER_HEADER = "graphtide-after"
+_AFTER = re.compile(rb"(\d{1,18}) (.+)", re.DOTALL)
+
+
+def partition_key(stream: str) -> bytes:
+    """A file's labels are the stream "<the file's>~<theirs>", and travel with it."""
+    return stream.partition("~")[0].encode()
+
+
+def after_header(stream: str, sequence: int) -> list[tuple[str, bytes]]:
+    return [(AFTER_HEADER, f"{sequence} {stream}".encode())]
+
+
+def predecessor(headers: list[tuple[str, bytes | None]]) -> tuple[str, int] | None:
+    """The stream and sequence that a record's headers name, if any."""
+    found = _AFTER.fullmatch(dict(headers).get(AFTER_HEADER) or b"")
+    return (found[2].decode(errors="replace"), int(found[1])) if found else None
