@@ -5,18 +5,43 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.registry import CPUDispatcher
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
-    """Compile a loop that allocates nothing.
+# Without numba's runtime, handing a tuple of arrays to another kernel counts no references, which would
+# otherwise cost more than the work. Kernels therefore allocate nothing.
+_OPTIONS = {
+    "_nrt": False,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "no_cfunc_wrapper": True,
+}
 
-    Without numba's runtime, handing a tuple of arrays to another kernel counts no references,
-    which would otherwise cost more than the work.
-    """
-    options = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy", "_nrt": False}
-    return cast(Function, numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **options)(function))
+
+def kernel(function: Function) -> Function:
+    """Compile a loop that allocates nothing."""
+    return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+
+
+class _Inner(CPUDispatcher):
+    def get_call_template(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
+        # numba would compile a copy for every constant and integer width that a caller passes.
+        widened = tuple(numba.int64 if isinstance(each, numba.types.Integer) else each for each in args)
+        return super().get_call_template(widened, kws)
+
+
+def inner(function: Function, forceinline: bool = False) -> Function:
+    """Compile a part of a kernel. Python cannot call it, which spares most of the time to compile it."""
+    options = _OPTIONS | {"nopython": True, "no_cpython_wrapper": True, "forceinline": forceinline}
+    return cast(Function, _Inner(function, targetoptions=options))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a small part of a kernel into each of its callers."""
+    return inner(function, forceinline=True)
 
 
 def grown(array: np.ndarray, rows: int) -> np.ndarray:

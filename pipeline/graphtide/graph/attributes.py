@@ -161,7 +161,7 @@ def _spread(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return owner, np.arange(len(owner)) - (np.cumsum(lengths) - lengths)[owner]
 
 
-def _commonest(values: pa.Array, limit: int) -> list:
+def commonest(values: pa.Array, limit: int) -> list:
     counts = pa.Table.from_struct_array(values.value_counts())
     return counts.sort_by([("counts", "descending"), ("values", "ascending")])["values"][:limit].to_pylist()
 
@@ -170,19 +170,19 @@ def _fitted_fields(flat: pa.StructArray) -> Iterator[Field]:
     for sort in SORTS:
         chosen = flat.field(sort).is_valid()
         names, values = flat.field("name").filter(chosen), flat.field(sort).filter(chosen)
-        for name in _commonest(names, MAX_COLUMNS):
+        for name in commonest(names, MAX_COLUMNS):
             yield _fitted_field(name, sort, values.filter(pc.equal(names, name)))
 
 
 def _fitted_field(name: str, sort: Sort, values: pa.Array) -> Field:
     if sort in ("boolean", "text"):
-        categories = tuple(_commonest(values, MAX_CATEGORIES)) if sort == "text" else ()
+        categories = tuple(commonest(values, MAX_CATEGORIES)) if sort == "text" else ()
         width = len(categories) + 1
         return Field(name=name, sort=sort, center=(0.0,) * width, scale=(1.0,) * width, categories=categories)
     count = len(values)
     if sort == "vector":
         lengths = pc.list_value_length(values)
-        values = values.filter(pc.equal(lengths, _commonest(lengths, 1)[0]))
+        values = values.filter(pc.equal(lengths, commonest(lengths, 1)[0]))
         count, values = len(values), values.flatten()
     numbers = strings(values).astype(np.float64).clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE).reshape(count, -1)
     deviation = numbers.std(axis=0)

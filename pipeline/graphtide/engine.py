@@ -1,0 +1,118 @@
+"""The one engine behind training, evaluation, file scoring and the workers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from graphtide.answers import answer
+from graphtide.events import stream
+from graphtide.events.probe import Probe
+from graphtide.graph.capacity import CHECK_EVERY, enforce
+from graphtide.graph.events import without_labels
+from graphtide.graph.paths import Paths
+from graphtide.graph.state import EVENTS_SEEN, GraphState
+from graphtide.model import Model, ModelError
+from graphtide.options import Capacity, Outputs, Shard
+from graphtide_schemas.columns import PREDICTIONS
+from graphtide_schemas.queries import Answer, Query
+
+STATE_FORMAT = 1
+# Events walked at once: enough to spread the cost of each call, few enough to stay in the processor's cache.
+_PIECE = 1024
+assert CHECK_EVERY % _PIECE == 0
+_NO_PREDICTIONS = pa.RecordBatch.from_pylist([], PREDICTIONS)
+
+
+class Engine:
+    """One shard's state and the model that reads it. Results do not depend on how events are cut into batches.
+
+    Batches follow `graphtide_schemas.columns.EVENTS` and have passed validation. One caller at a time.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        outputs: Outputs = Outputs(),
+        capacity: Capacity = Capacity(),
+        shard: Shard = Shard(),
+    ) -> None:
+        self.model, self.outputs, self.capacity, self.shard = model, outputs, capacity, shard
+        self.state = GraphState(model.design.layout)
+        self._paths = Paths.empty()
+
+    @torch.inference_mode()
+    def process(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Apply a batch. Returns a prediction for each event whose anchor this shard owns; labels have none."""
+        predictions = []
+        for piece in self._pieces(without_labels(batch)):
+            rows, columns = stream.predict(
+                self.model.network, self.state, self._paths, piece, self.shard, self.outputs
+            )
+            if len(rows):
+                columns["beliefs"] = stream.empty_lists("beliefs", len(rows))
+                columns["model_version"] = pa.repeat(self.model.version, len(rows))
+                predictions.append(pa.RecordBatch.from_pydict(columns, PREDICTIONS))
+        return predictions[0] if len(predictions) == 1 else pa.concat_batches([_NO_PREDICTIONS, *predictions])
+
+    @torch.inference_mode()
+    def replay(self, batch: pa.RecordBatch) -> None:
+        """Apply a batch as `process` does, without predicting."""
+        for piece in self._pieces(without_labels(batch)):
+            stream.replay(self.model.network, self.state, self._paths, piece, self.shard)
+
+    def _pieces(self, events: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        """Cuts at fixed counts of events, where the cap is enforced, wherever the batches happen to end."""
+        totals, first = self.state.graph.totals, 0
+        while first < len(events):
+            piece = events.slice(first, _PIECE - totals[EVENTS_SEEN] % _PIECE)
+            yield piece
+            first += len(piece)
+            totals[EVENTS_SEEN] += len(piece)
+            if totals[EVENTS_SEEN] % CHECK_EVERY == 0:
+                enforce(self.state, self.capacity)
+
+    @property
+    def probe(self) -> Probe:
+        return Probe(self.model.network, self.state, self._paths)
+
+    def answer(self, query: Query) -> Answer:
+        """Changes no state."""
+        return answer(query, self.probe, self.shard, self.model.version)
+
+    def switch(self, model: Model) -> None:
+        """Carry on with other weights."""
+        if model.state_format != self.model.state_format:
+            raise ModelError(
+                f"model {model.version} was not trained from {self.model.version}, so it cannot read its state: "
+                "run `graphtide rebuild`"
+            )
+        self.model = model
+
+    def sizes(self) -> dict[str, int]:
+        return self.state.sizes()
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """Copies of all state."""
+        header = {"format": np.array([STATE_FORMAT]), "layout": _text(self.model.state_format)}
+        return header | self.state.snapshot()
+
+    @classmethod
+    def restore(
+        cls, model: Model, arrays: dict[str, np.ndarray], outputs: Outputs = Outputs(),
+        capacity: Capacity = Capacity(), shard: Shard = Shard(),
+    ) -> "Engine":  # fmt: skip
+        if arrays["format"][0] > STATE_FORMAT:
+            raise ModelError(
+                f"the snapshot has format {arrays['format'][0]}, from a later graphtide: upgrade"
+            )
+        if not np.array_equal(arrays["layout"], _text(model.state_format)):
+            raise ModelError(f"model {model.version} cannot read this snapshot: run `graphtide rebuild`")
+        engine = cls(model, outputs, capacity, shard)
+        engine.state = GraphState.restore(model.design.layout, arrays)
+        return engine
+
+
+def _text(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode(), np.uint8)

@@ -1,0 +1,77 @@
+"""One anomaly score from surprise and burst together: a self-exciting model alone finds a flood likely.
+
+Each piece of evidence becomes its rarity among training events, -log P(at least this much). The score is
+the percentile of their weighted sum.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from graphtide.graph.arrays import kernel
+from graphtide.graph.history import DECAY_SECONDS, TOTAL
+from graphtide.graph.walk import BURSTS
+
+PARTNER, TIMING, RELATION, ATTRIBUTES, FIRST_BURST = range(5)
+EVIDENCE = FIRST_BURST + BURSTS
+WEIGHTS = np.array([1.0, 0.25, 1.0, 1.0, 1.0, 1.0, 1.0])
+_KNOTS = 64
+_BEYOND_LAST_KNOT = 10  # training events; past them the tail is extrapolated
+
+
+def burst_ratios(counters: np.ndarray, age: np.ndarray) -> np.ndarray:
+    """For counters [rows, BURSTS, COUNTER], each short count over what its long-run rate would give."""
+    share = -np.expm1(-np.float32(DECAY_SECONDS[2]) / (age + 1))
+    return counters[..., 2] / (1 + counters[..., TOTAL] * share[:, None])
+
+
+class Calibration(nn.Module):
+    knots: Tensor  # [EVIDENCE + 1, _KNOTS]: the values at evenly spaced rarities; the last row is the sum's
+    top: Tensor  # the last knot's rarity; 0 until fitted
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("knots", torch.zeros(EVIDENCE + 1, _KNOTS, dtype=torch.float64))
+        self.register_buffer("top", torch.zeros((), dtype=torch.float64))
+
+    def fit(self, evidence: np.ndarray) -> None:
+        self.top.fill_(math.log(max(len(evidence) / _BEYOND_LAST_KNOT, 2)))
+        levels = -np.expm1(-np.linspace(0, float(self.top), _KNOTS))
+        self.knots[:-1] = torch.from_numpy(np.quantile(evidence, levels, axis=0).T)
+        self.knots[-1] = torch.from_numpy(np.quantile(self.contributions(evidence).sum(axis=1), levels))
+
+    def contributions(self, evidence: np.ndarray) -> np.ndarray:
+        """[events, EVIDENCE]: what each piece of evidence adds to the sum."""
+        return self._rarities(evidence, slice(-1)) * WEIGHTS
+
+    def percentiles(self, contributions: np.ndarray) -> np.ndarray:
+        if not self.top:
+            return np.full(len(contributions), 0.5)
+        return -np.expm1(-self._rarities(contributions.sum(axis=1, keepdims=True), slice(-1, None))[:, 0])
+
+    def _rarities(self, values: np.ndarray, rows: slice) -> np.ndarray:
+        rarities = np.array(values, np.float64)
+        _to_rarities(rarities, self.knots.numpy()[rows], float(self.top) / (_KNOTS - 1))
+        return rarities
+
+
+@kernel
+def _to_rarities(values: np.ndarray, knots: np.ndarray, step: float) -> None:
+    for column in range(len(knots)):
+        points = knots[column]
+        slope = max(points[-1] - points[-9], 0.1) / (8 * step + 1e-9)
+        for row in range(len(values)):
+            value, above = values[row, column], 0
+            for point in points:
+                above += point < value
+            if above == _KNOTS:
+                # Logarithmic, so that the percentile keeps telling extremes apart instead of rounding to 1.
+                values[row, column] = step * (_KNOTS - 1) + math.log1p((value - points[-1]) / slope)
+            elif above:
+                values[row, column] = step * (
+                    above - (points[above] - value) / (points[above] - points[above - 1])
+                )
+            else:
+                values[row, column] = 0

@@ -1,0 +1,100 @@
+"""What the model makes of the events that a walk observed."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphtide.events.inputs import Sources, Targets, embed
+from graphtide.events.intensities import EDGE_KINDS, PARTNER_KINDS
+from graphtide.events.network import Network
+from graphtide.graph.events import Admitted
+from graphtide.graph.walk import Observations
+
+PAIR_KINDS = PARTNER_KINDS + EDGE_KINDS
+
+
+def kind_mask(kinds: tuple[int, ...]) -> np.ndarray:
+    """A table from kind to whether it is one of these."""
+    return np.isin(np.arange(8), kinds)
+
+
+IS_PARTNER_KIND, IS_EDGE_KIND = kind_mask(PARTNER_KINDS), kind_mask(EDGE_KINDS)
+
+
+class Observed(NamedTuple):
+    """The observed events' readings, as tensors."""
+
+    kinds: np.ndarray  # [events]
+    offsets: np.ndarray  # [events + 1], into `targets`
+    sources: Sources
+    targets: Targets  # one for each participant after the anchor, then a blank one
+    statistics: Tensor  # Observations.marks
+    values: Tensor
+    present: Tensor
+
+    @classmethod
+    def of(cls, seen: Observations, admitted: Admitted) -> "Observed":
+        rows, events = (seen.index >= 0).nonzero()[0], admitted.events
+        return cls(
+            events.kind[rows],
+            seen.offsets,
+            Sources.of(seen.source, admitted.stated_time[rows], admitted.relation_codes[rows]),
+            Targets.of(seen.targets),
+            *map(torch.from_numpy, (seen.marks, events.values[rows], events.present[rows])),
+        )
+
+    def last_targets(self) -> Targets:
+        """One target for each event, the blank one if it has none."""
+        last = np.where(self.offsets[1:] > self.offsets[:-1], self.offsets[1:] - 1, self.offsets[-1])
+        return self.targets.take(torch.from_numpy(last))
+
+
+class Assessment(NamedTuple):
+    log_intensity: np.ndarray  # [events]
+    log_rate: np.ndarray  # [events]: the source's own, for this kind
+    log_relation: np.ndarray  # [events]: the probability of the relation, where one is chosen
+    log_targets: np.ndarray  # [targets]: each one's share, or the edge's rate
+    mark_surprise: np.ndarray  # [events, attribute columns]
+
+
+def assess(network: Network, table: Tensor, observed: Observed) -> Assessment:
+    kinds, sources = observed.kinds, observed.sources
+    partners = observed.offsets[1:] - observed.offsets[:-1]
+    owner = np.repeat(np.arange(len(kinds)), partners)
+    log_rates, log_relations = network.node_rates(embed(table, sources))
+    log_rate = log_rates.numpy()[np.arange(len(kinds)), kinds]
+    log_relation = np.where(IS_PARTNER_KIND[kinds], log_relations.numpy(), 0)
+    log_targets = score_pairs(network, table, kinds[owner], sources, observed.targets, owner)[:, 0]
+    # Several participants count as their geometric mean, so that events of any size compare.
+    log_target = np.bincount(owner, log_targets, len(kinds)) / np.maximum(partners, 1)
+    stands_alone = partners > 0 if network.design.literal else IS_EDGE_KIND[kinds]
+    log_intensity = log_target + np.where(stands_alone, 0, log_rate + log_relation)
+    surprise = observed.values
+    if network.marks is not None:
+        inputs = embed(table, sources, observed.last_targets())
+        expected = network.marks(inputs, torch.from_numpy(kinds), observed.statistics)
+        surprise = network.marks.surprise(expected, observed.values) * observed.present
+    return Assessment(log_intensity, log_rate, log_relation, log_targets, surprise.numpy())
+
+
+def score_pairs(
+    network: Network, table: Tensor, kinds: np.ndarray, sources: Sources, targets: Targets, owner: np.ndarray
+) -> np.ndarray:
+    """Score each row of `targets` for its kind and for source `owner[row]`; 0 for kinds that have no target."""
+    scores = np.zeros((len(kinds), targets.features.shape[1]), np.float32)
+    counts = np.bincount(kinds, minlength=len(IS_EDGE_KIND))
+    for kind in PAIR_KINDS:
+        if counts[kind] == len(kinds) > 0:
+            chosen = Targets(*(tensor[: len(kinds)] for tensor in targets))
+            return network.pair_score(kind)(
+                embed(table, sources.take(torch.from_numpy(owner)), chosen)
+            ).numpy()
+        if counts[kind]:
+            rows = (kinds == kind).nonzero()[0]
+            inputs = embed(
+                table, sources.take(torch.from_numpy(owner[rows])), targets.take(torch.from_numpy(rows))
+            )
+            scores[rows] = network.pair_score(kind)(inputs).numpy()
+    return scores

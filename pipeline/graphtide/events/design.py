@@ -1,0 +1,49 @@
+"""Everything that fixes the shape of an event model before it has weights."""
+
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from graphtide.graph.layout import Layout
+from graphtide.graph.walk import Foresight
+from graphtide_schemas.kinds import MICROSECONDS, Kind
+
+Preset = Literal["full", "history", "embeddings", "paper"]
+KINDS = int(Kind.INTERACTION) + 1
+WAIT_BINS = 40
+
+
+class Design(BaseModel):
+    """Times are in microseconds."""
+
+    model_config = ConfigDict(frozen=True)
+
+    preset: Preset = "full"
+    layout: Layout = Layout()
+    resolution: int = MICROSECONDS  # the least step between timestamps
+    typical_wait: int = 60 * MICROSECONDS  # from one of a source's timestamps to its next
+    horizon: int = 30 * 86_400 * MICROSECONDS  # the longest wait that is forecast
+
+    @property
+    def uses_history(self) -> bool:
+        return self.preset in ("full", "history")
+
+    @property
+    def uses_embeddings(self) -> bool:
+        return self.preset != "history"
+
+    @property
+    def literal(self) -> bool:
+        return self.preset == "paper"
+
+    @property
+    def foresight(self) -> Foresight:
+        return Foresight(self.resolution, self.typical_wait)
+
+    @cached_property
+    def wait_edges(self) -> np.ndarray:
+        """Bin i holds waits of more than edges[i] and at most edges[i + 1] steps of the resolution."""
+        geometric = np.geomspace(1, max(self.horizon / self.resolution, WAIT_BINS), WAIT_BINS).round()
+        return np.concatenate([[0], np.maximum(geometric, 1 + np.arange(WAIT_BINS))])

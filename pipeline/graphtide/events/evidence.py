@@ -1,0 +1,94 @@
+"""The evidence behind an anomaly score, as numbers and in plain words."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphtide.events import anomaly
+from graphtide.events.assessment import IS_EDGE_KIND, Assessment, Observed
+from graphtide.graph.attributes import Encoding
+from graphtide.graph.history import ALIVE, SENT, SINCE, TOTAL
+from graphtide.graph.readings import FORWARD, REVERSE
+from graphtide.graph.walk import Observations
+
+_MOST_REASONS = 3
+_LEAST_SHARE = 0.4  # of the main reason's contribution
+_BURSTS = ("the usual rate between these two", "this sender's usual rate", "this recipient's usual rate")
+_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
+
+
+class Case(NamedTuple):
+    observed: Observed
+    assessment: Assessment
+    evidence: np.ndarray  # [events, EVIDENCE]
+
+    @classmethod
+    def of(cls, seen: Observations, observed: Observed, assessment: Assessment) -> "Case":
+        partners = seen.offsets[1:] - seen.offsets[:-1]
+        paired = partners.nonzero()[0]
+        evidence = np.zeros((len(partners), anomaly.EVIDENCE))
+        if len(paired):
+            firsts = seen.offsets[paired]
+            ratios = anomaly.burst_ratios(seen.bursts, seen.age.repeat(partners))
+            evidence[paired, anomaly.FIRST_BURST :] = np.maximum.reduceat(ratios, firsts)
+            evidence[paired, anomaly.PARTNER] = -np.minimum.reduceat(assessment.log_targets, firsts)
+        of_edge = IS_EDGE_KIND[observed.kinds]
+        evidence[:, anomaly.TIMING] = np.where(of_edge, evidence[:, anomaly.PARTNER], -assessment.log_rate)
+        evidence[of_edge, anomaly.PARTNER] = 0
+        evidence[:, anomaly.RELATION] = -assessment.log_relation
+        evidence[:, anomaly.ATTRIBUTES] = assessment.mark_surprise.sum(axis=1)
+        return cls(observed, assessment, evidence)
+
+    def reasons(self, event: int, contributions: np.ndarray, encoding: Encoding) -> list[str]:
+        """The main pieces of one event's evidence, strongest first."""
+        main = np.argsort(-contributions, kind="stable")[:_MOST_REASONS]
+        main = main[contributions[main] >= _LEAST_SHARE * contributions[main[0]]]
+        return [self._reason(event, piece, encoding) for piece in main.tolist()]
+
+    def _reason(self, event: int, piece: int, encoding: Encoding) -> str:
+        strength = self.evidence[event, piece]
+        if piece >= anomaly.FIRST_BURST:
+            return f"{_rounded(strength)} times {_BURSTS[piece - anomaly.FIRST_BURST]}"
+        if piece == anomaly.RELATION:
+            return f"an unlikely relation for this sender (1 in {_rounded(np.exp(strength))})"
+        if piece == anomaly.ATTRIBUTES:
+            return self._attribute_reason(event, encoding)
+        return self._partner_reason(event) if piece == anomaly.PARTNER else self._timing_reason(event)
+
+    def _partner_reason(self, event: int) -> str:
+        first, end = self.observed.offsets[event : event + 2]
+        row = first + self.assessment.log_targets[first:end].argmin()
+        target = np.expm1(self.observed.targets.features[row, 0].numpy())
+        odds = f"(1 in {_rounded(np.exp(self.evidence[event, anomaly.PARTNER]))})"
+        if not target[ALIVE]:
+            return f"the recipient has never been seen before {odds}"
+        if not target[FORWARD + TOTAL] + target[REVERSE + TOTAL]:
+            return f"first contact between these two {odds}"
+        return f"first contact between these two in {_duration(target[[FORWARD + SINCE, REVERSE + SINCE]].min())} {odds}"
+
+    def _timing_reason(self, event: int) -> str:
+        source = np.expm1(self.observed.sources.features[event].numpy())
+        usual = (
+            f"such an event was expected once in {_duration(np.exp(self.evidence[event, anomaly.TIMING]))}"
+        )
+        if source[ALIVE] and source[SENT + TOTAL]:
+            return f"{usual}; this sender last acted {_duration(source[SENT + SINCE])} ago"
+        return usual
+
+    def _attribute_reason(self, event: int, encoding: Encoding) -> str:
+        surprise = self.assessment.mark_surprise[event]
+        field, span = max(encoding.spans(), key=lambda item: surprise[item[1]].sum())
+        if field.sort in ("boolean", "text"):
+            return f"an unlikely {field.name} (1 in {_rounded(np.exp(min(surprise[span].sum(), 30)))})"
+        deviations = np.sqrt(2 * surprise[span].max())
+        return f"{field.name} is {_rounded(deviations)} standard deviations from what was expected"
+
+
+def _rounded(number: float) -> str:
+    two_digits = float(f"{number:.2g}")
+    return f"{two_digits:,.0f}" if two_digits >= 10 else f"{two_digits:g}"
+
+
+def _duration(seconds: float) -> str:
+    unit, length = next((item for item in _UNITS if seconds >= 2 * item[1]), _UNITS[-1])
+    return f"{_rounded(seconds / length)} {unit}"

@@ -1,0 +1,82 @@
+"""What a prediction says about the future, as Arrow columns."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from graphtide.events.assessment import IS_PARTNER_KIND, Observed, score_pairs
+from graphtide.events.inputs import Sources, Targets, embed
+from graphtide.events.network import Network
+from graphtide.events.waits import bin_probabilities, summarise
+from graphtide.graph.entities import entity_column, entity_names, flattened
+from graphtide.graph.layout import EMBEDDING
+from graphtide.graph.readings import SLOT
+from graphtide.graph.state import FIRST_ENTITY, STRANGER, GraphState
+from graphtide.graph.tape import PAIR, Tape
+from graphtide.graph.walk import Observations
+from graphtide_schemas.columns import PARTNER, WAIT
+from graphtide_schemas.kinds import Kind
+
+_PARTNER_FIELDS, _WAIT_FIELDS = list(PARTNER), list(WAIT)
+
+
+def shortlist_size(next_partners: int) -> int:
+    return max(16, 2 * next_partners) if next_partners else 0
+
+
+def lists(counts: np.ndarray, values: pa.Array) -> pa.ListArray:
+    offsets = np.zeros(len(counts) + 1, np.int32)
+    counts.cumsum(out=offsets[1:])
+    return pa.ListArray.from_arrays(offsets, values)
+
+
+def next_times(
+    network: Network, table: Tensor, seen: Observations, observed: Observed, times: np.ndarray
+) -> pa.Array:
+    """Null for a node that has just been deleted, or never existed."""
+    design, kinds = network.design, observed.kinds
+    sources = Sources.of(seen.after, times + design.resolution, observed.sources.relation.numpy())
+    hazards = network.waits(embed(table, sources), torch.from_numpy(kinds)[:, None])[:, 0]
+    waits = summarise(bin_probabilities(hazards).numpy(), design)
+    gone = (seen.after.links[:, SLOT] < FIRST_ENTITY) & (kinds != Kind.ADD_NODE)
+    return pa.StructArray.from_arrays(list(waits), fields=_WAIT_FIELDS, mask=pa.array(gone))
+
+
+def next_partners(
+    network: Network, table: Tensor, seen: Observations, observed: Observed, times: np.ndarray,
+    state: GraphState, top: int,
+) -> pa.Array:  # fmt: skip
+    count, kinds = len(times), observed.kinds
+    sources = Sources.of(seen.later, times + network.design.typical_wait, observed.sources.relation.numpy())
+    candidates = Targets.of(seen.candidates, shortlist_size(top))
+    slots = candidates.links[..., SLOT].numpy()
+    asking = np.where(IS_PARTNER_KIND[kinds], kinds, Kind.ADD_NODE)
+    scores = score_pairs(network, table, asking, sources, candidates, np.arange(count))
+    scores[slots == STRANGER] = -np.inf
+    rows, best = np.arange(count)[:, None], np.argsort(-scores, axis=1, kind="stable")[:, :top]
+    shares = np.exp(scores)
+    # Shares are learned to sum to 1 over everyone, so the shortlist's may overshoot a little.
+    shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)
+    found = slots[rows, best] != STRANGER
+    distinct, position = np.unique(slots[rows, best][found], return_inverse=True)
+    entities = entity_column(state.names.names[distinct]).take(position)
+    partners = pa.StructArray.from_arrays(
+        [*entities.flatten(), shares[rows, best][found]], fields=_PARTNER_FIELDS
+    )
+    return lists(found.sum(axis=1), partners)
+
+
+def embeddings(
+    table: Tensor, tape: Tape, state: GraphState, batch: pa.RecordBatch, rows: np.ndarray
+) -> pa.Array:
+    """Each participant's Z just after its event, or nothing for one that the event did not update."""
+    offsets, participants = flattened(batch["participants"])
+    wanted = (rows.astype(np.int64).repeat(np.diff(offsets)) << 32) + state.find(entity_names(participants))
+    updates = (tape.role != PAIR).nonzero()[0]
+    keys = (tape.event[updates].astype(np.int64) << 32) + tape.slot[updates]
+    order = np.argsort(keys, kind="stable")
+    last = np.searchsorted(keys[order], wanted, side="right") - 1
+    found = np.isin(wanted, keys)
+    vectors = table.numpy()[1 + updates[order[last[found]]], :EMBEDDING]
+    return lists(np.diff(offsets), lists(found * EMBEDDING, pa.array(vectors.ravel())))

@@ -1,0 +1,177 @@
+"""Readings as the tensors that the heads take."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from graphtide.events.design import Design
+from graphtide.graph.history import ALIVE, COUNTER, OWN, RECEIVED, SENT, SINCE
+from graphtide.graph.layout import EMBEDDING, STATE
+from graphtide.graph.readings import (
+    FORWARD,
+    NODE_ROW,
+    PAIR_ROW,
+    SOURCE_FEATURES,
+    TYPE,
+    Readings,
+    target_features,
+)
+from graphtide_schemas.kinds import MICROSECONDS
+
+_PERIODS = np.array([1, 1, 7, 7]) * 86_400 * MICROSECONDS  # the day and the week, each as a sine and a cosine
+_PHASES = np.array([0, 0.25, 0, 0.25])
+SOURCE_COLUMNS = SOURCE_FEATURES + len(_PERIODS)
+# Without history, a head still knows whether a node exists and how long ago it and the pair last acted.
+_ELAPSED_COLUMNS = [SENT + SINCE, RECEIVED + SINCE, OWN + SINCE, ALIVE]
+
+
+class Sources(NamedTuple):
+    features: Tensor  # [sources, SOURCE_COLUMNS]
+    links: Tensor  # [sources, 4]
+    relation: Tensor  # [sources]
+
+    @classmethod
+    def of(cls, readings: Readings, times: np.ndarray, relation_codes: np.ndarray) -> "Sources":
+        """`times` are as the producer stated them, for the time of day and week."""
+        features = np.empty((len(times), SOURCE_COLUMNS), np.float32)
+        features[:, :SOURCE_FEATURES] = np.log(1 + readings.features)
+        turns = times[:, None] % _PERIODS / _PERIODS + _PHASES
+        features[:, SOURCE_FEATURES:] = np.sin((2 * np.pi * turns).astype(np.float32))
+        return cls(*map(torch.from_numpy, (features, readings.links, relation_codes)))
+
+    def take(self, rows: Tensor) -> "Sources":
+        return Sources(*(tensor.index_select(0, rows) for tensor in self))
+
+    def to(self, device: torch.device) -> "Sources":
+        return Sources(*(tensor.to(device) for tensor in self))
+
+
+class Targets(NamedTuple):
+    features: Tensor  # [sources, targets of each, columns]
+    links: Tensor  # [sources, targets of each, 4]
+
+    @classmethod
+    def of(cls, readings: Readings, each: int = 1) -> "Targets":
+        """Takes logarithms in place, since these are the largest arrays: `readings` is spent."""
+        features = torch.from_numpy(readings.features).add_(1).log_()
+        return cls(
+            features.view(-1, each, features.shape[1]), torch.from_numpy(readings.links).view(-1, each, 4)
+        )
+
+    def take(self, rows: Tensor) -> "Targets":
+        return Targets(*(tensor.index_select(0, rows) for tensor in self))
+
+    def to(self, device: torch.device) -> "Targets":
+        return Targets(*(tensor.to(device) for tensor in self))
+
+
+class Embedded(NamedTuple):
+    """Sources, and their targets if any, with the embeddings that they link to."""
+
+    sources: Sources
+    source_state: Tensor  # [sources, STATE]: Z, then u
+    targets: Targets
+    target_embedding: Tensor  # [sources, targets of each, EMBEDDING]
+    pair_state: Tensor  # [sources, targets of each, STATE]
+
+
+_NO_TARGETS = Targets(torch.empty(0), torch.empty(0))
+
+
+def embed(table: Tensor, sources: Sources, targets: Targets | None = None) -> Embedded:
+    source_state = _rows(table, sources.links[..., NODE_ROW])
+    if targets is None:
+        return Embedded(sources, source_state, _NO_TARGETS, *_NO_TARGETS)
+    target_embedding = _rows(table, targets.links[..., NODE_ROW])[..., :EMBEDDING]
+    return Embedded(
+        sources, source_state, targets, target_embedding, _rows(table, targets.links[..., PAIR_ROW])
+    )
+
+
+def _rows(table: Tensor, rows: Tensor) -> Tensor:
+    # A step of training touches few of the table's rows, so its gradient is kept sparse.
+    return functional.embedding(rows % len(table), table, sparse=True)
+
+
+class Standardised(nn.Linear):
+    """A linear layer on standardised inputs. The scaling is folded into the weights, which are smaller."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, columns: int, width: int, visible: list[int] | None) -> None:
+        super().__init__(columns, width)
+        self.register_buffer("mean", torch.zeros(columns))
+        self.register_buffer("scale", torch.zeros(columns))
+        self.scale[slice(None) if visible is None else visible] = 0.25
+
+    @torch.no_grad()
+    def fit(self, sample: Tensor) -> None:
+        if len(sample) > 1:
+            deviation = sample.std(dim=0)
+            self.mean.copy_(sample.mean(dim=0))
+            self.scale.copy_((self.scale > 0) / deviation.clamp(min=0.5))
+            # Training will say nothing about a constant column, so it must not matter once it varies.
+            self.weight[:, deviation < 1e-4] = 0
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight = self.weight * self.scale
+        return functional.linear(input, weight, torch.addmv(self.bias, weight, self.mean, alpha=-1))
+
+
+class SourceLayer(nn.Module):
+    """A source's part of a head's first layer."""
+
+    def __init__(self, design: Design, width: int) -> None:
+        super().__init__()
+        self.features = Standardised(SOURCE_COLUMNS, width, None if design.uses_history else _ELAPSED_COLUMNS)
+        self.types = nn.Parameter(torch.zeros(design.layout.types.size, width))
+        self.state = _state_weights(design, STATE, width)
+
+    def forward(self, inputs: Embedded, typed: Tensor | None = None) -> Tensor:
+        types = inputs.sources.links[:, TYPE]
+        hidden = self.features(inputs.sources.features)
+        hidden = hidden + functional.embedding(types if typed is None else types * typed, self.types)
+        return hidden if self.state is None else torch.addmm(hidden, inputs.source_state, self.state)
+
+
+class PairLayer(nn.Module):
+    """A head's first layer for a source, a relation and each of its targets."""
+
+    def __init__(self, design: Design, width: int) -> None:
+        super().__init__()
+        visible = None if design.uses_history else [*_ELAPSED_COLUMNS, FORWARD + COUNTER - 1]
+        self.source = SourceLayer(design, width)
+        self.features = Standardised(target_features(design.layout), width, visible)
+        self.relations = nn.Parameter(torch.zeros(design.layout.relations.size, width))
+        self.types = nn.Parameter(torch.zeros(design.layout.types.size, width))
+        self.state = _state_weights(design, 2 * EMBEDDING + STATE, width)
+        self.typed = len(design.layout.types.names) != 1
+
+    def forward(self, inputs: Embedded) -> Tensor:
+        """[sources, targets of each, width]"""
+        targets = inputs.targets
+        hidden = self.features(targets.features.flatten(0, 1))
+        if self.typed:
+            hidden += functional.embedding(targets.links[..., TYPE].flatten(), self.types)
+        if self.state is not None:
+            likeness = inputs.source_state[:, None, :EMBEDDING] * inputs.target_embedding
+            states = torch.cat([inputs.target_embedding, likeness, inputs.pair_state], dim=2)
+            hidden.addmm_(states.flatten(0, 1), self.state)
+        source = self.source(inputs) + functional.embedding(inputs.sources.relation, self.relations)
+        return hidden.unflatten(0, targets.features.shape[:2]) + source[:, None]
+
+
+def _state_weights(design: Design, columns: int, width: int) -> nn.Parameter | None:
+    return nn.Parameter(torch.randn(columns, width) * 0.05) if design.uses_embeddings else None
+
+
+def silent(inputs: int, outputs: int) -> nn.Linear:
+    """A last layer that starts at zero, so that a head starts at its prior."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

@@ -1,0 +1,81 @@
+"""An event's attributes, given that it happens: a proper density over the paper's marks."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from graphtide.events.design import KINDS, Design
+from graphtide.events.inputs import Embedded, PairLayer, silent
+from graphtide.graph.history import STATISTICS
+from graphtide.graph.readings import MARK_BLOCKS
+
+_WIDTH = 64
+
+
+class Expected(NamedTuple):
+    """[events, attribute columns] each."""
+
+    center: Tensor  # a number's standardised mean, or the logit of a boolean or a category
+    log_scale: Tensor  # of a number
+    presence: Tensor  # the logit that the event has the attribute at all
+
+
+class Marks(nn.Module):
+    numeric: Tensor
+    boolean: Tensor
+
+    def __init__(self, design: Design) -> None:
+        super().__init__()
+        layout = design.layout
+        self.tracked, self.uses_history = layout.tracked_columns, design.uses_history
+        self.texts = [span for field, span in layout.encoding.spans() if field.sort == "text"]
+        sorts = [field.sort for field in layout.encoding.fields for _ in range(field.width)]
+        self.register_buffer("numeric", torch.tensor([sort in ("number", "vector") for sort in sorts]))
+        self.register_buffer("boolean", torch.tensor([sort == "boolean" for sort in sorts]))
+        self.first = PairLayer(design, _WIDTH)
+        self.kinds = nn.Parameter(torch.zeros(KINDS, _WIDTH))
+        self.statistics = nn.Linear(MARK_BLOCKS * STATISTICS * self.tracked, _WIDTH, bias=False)
+        self.rest = nn.Sequential(
+            nn.ReLU(), nn.Linear(_WIDTH, _WIDTH), nn.ReLU(), silent(_WIDTH, 3 * len(sorts))
+        )
+        # A column's own past values reach its estimate directly, so that it can follow them out of range.
+        self.carry = nn.Parameter(torch.zeros(KINDS, MARK_BLOCKS * STATISTICS, self.tracked))
+
+    def forward(self, inputs: Embedded, kinds: Tensor, statistics: Tensor) -> Expected:
+        statistics = statistics.flatten(1, 2) * self.uses_history
+        hidden = self.first(inputs)[:, 0] + self.kinds[kinds] + self.statistics(statistics.asinh().flatten(1))
+        center, log_scale, presence = self.rest(hidden).chunk(3, dim=1)
+        carried = functional.pad(
+            (self.carry[kinds] * statistics).sum(dim=1), (0, center.shape[1] - self.tracked)
+        )
+        return Expected(center + carried, log_scale.clamp(-6, 4), presence)
+
+    def means(self, expected: Expected) -> Tensor:
+        """Each column's expected value: a standardised number or a probability."""
+        means = torch.where(self.boolean, expected.center.sigmoid(), expected.center)
+        for span in self.texts:
+            means[:, span] = expected.center[:, span].softmax(dim=1)
+        return means
+
+    def surprise(self, expected: Expected, values: Tensor) -> Tensor:
+        """For each column, the negative log likelihood of its value, less a number's normalising term."""
+        deviations = (values - expected.center) / expected.log_scale.exp()
+        of_boolean = functional.binary_cross_entropy_with_logits(expected.center, values, reduction="none")
+        surprise = torch.where(self.numeric, deviations.square() / 2, of_boolean)
+        for span in self.texts:
+            surprise[:, span] = -values[:, span] * expected.center[:, span].log_softmax(dim=1)
+        return surprise
+
+    def loss(self, expected: Expected, values: Tensor, present: Tensor) -> Tensor:
+        """The negative log likelihood [events], with each number's mean fitted as if its scale were 1."""
+        fixed_mean = expected._replace(
+            center=torch.where(self.numeric, expected.center.detach(), expected.center)
+        )
+        of_numbers = (values - expected.center).square() / 2 + expected.log_scale
+        of_values = self.surprise(fixed_mean, values) + self.numeric * of_numbers
+        of_presence = functional.binary_cross_entropy_with_logits(
+            expected.presence, present.float(), reduction="none"
+        )
+        return (of_values * present + of_presence).sum(dim=1)

@@ -1,0 +1,173 @@
+"""The event model's view of the graph as it stands. Nothing here changes state."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from graphtide.events.assessment import IS_EDGE_KIND, IS_PARTNER_KIND, score_pairs
+from graphtide.events.inputs import Embedded, Sources, Targets, embed
+from graphtide.events.network import Network
+from graphtide.graph.entities import entity_column, entity_names, strings
+from graphtide.graph.events import kept_relations, lasting_participants
+from graphtide.graph.history import ALIVE, DEGREE, LATEST
+from graphtide.graph.lookups import Asked, look_up
+from graphtide.graph.paths import Paths
+from graphtide.graph.readings import IS_LIVE
+from graphtide.graph.state import ORIGIN, STRANGER, STREAM, GraphState
+from graphtide.graph.timeline import BEFORE_ALL
+from graphtide_schemas.kinds import Kind
+
+LOG_IMPOSSIBLE = -1000.0
+# The model knows how likely any newcomer is. A given one is taken to be one of this many for each known node.
+_STRANGERS_PER_NODE = 0.25
+_ROWS_AT_ONCE = 16_384
+
+
+class Items(NamedTuple):
+    """Events that might happen, one for each source and each of its targets."""
+
+    kinds: np.ndarray  # [sources]
+    sources: np.ndarray  # [sources]: node slots
+    relations: np.ndarray  # [sources]: names
+    times: np.ndarray  # [sources]: when it acts, on the stream's clock
+    nows: np.ndarray  # [sources]: when the rest of the graph is read
+    targets: np.ndarray  # [sources, targets of each]: node slots
+
+    def pieces(self) -> list["Items"]:
+        step = max(_ROWS_AT_ONCE // max(self.targets.shape[1], 1), 1)
+        return [
+            Items(*(column[first : first + step] for column in self))
+            for first in range(0, len(self.kinds), step)
+        ]
+
+
+class Probe(NamedTuple):
+    network: Network
+    state: GraphState
+    paths: Paths
+
+    def clock(self, times: np.ndarray) -> np.ndarray:
+        return np.maximum(times + self.state.timeline.skew, self.state.timeline.now)
+
+    @property
+    def soon(self) -> int:
+        """The first possible time after the latest event."""
+        now = self.state.timeline.now
+        return 0 if now == BEFORE_ALL else now + self.network.design.resolution
+
+    def is_known(self, slots: np.ndarray) -> np.ndarray:
+        return self.state.graph.nodes.history[slots, LATEST, ALIVE] > 0
+
+    def relation_slots(self, items: Items) -> np.ndarray:
+        return self.state.relations.find(kept_relations(self.state, items.kinds, items.relations))
+
+    def _read(self, items: Items) -> tuple[torch.Tensor, Sources, Targets, torch.Tensor]:
+        state, (count, each) = self.state, items.targets.shape
+        relations = self.relation_slots(items)
+        sources = np.where(items.kinds == Kind.ADD_NODE, ORIGIN, items.sources)
+        asked = Asked(
+            sources, relations, items.times, items.nows, np.arange(count + 1) * each, items.targets.ravel()
+        )
+        found = look_up(state, self.paths, asked)
+        stated = items.times - state.timeline.skew
+        return (
+            torch.from_numpy(found.table),
+            Sources.of(found.sources, stated, state.layout.relations.of(items.relations)),
+            Targets.of(found.targets, max(each, 1)),
+            torch.from_numpy(found.marks),
+        )
+
+    def embedded_sources(self, items: Items) -> Embedded:
+        table, sources, _, _ = self._read(items._replace(targets=items.targets[:, :0]))
+        return embed(table, sources)
+
+    @torch.inference_mode()
+    def log_rates(self, items: Items) -> tuple[np.ndarray, np.ndarray]:
+        """Each source's own rate for its kind, and the probability of its relation."""
+        rates, relations = self.network.node_rates(self.embedded_sources(items))
+        own = rates.numpy()[np.arange(len(items.kinds)), items.kinds]
+        return own, np.where(IS_PARTNER_KIND[items.kinds], relations.numpy(), 0)
+
+    @torch.inference_mode()
+    def log_targets(self, items: Items) -> np.ndarray:
+        """Each target's share, or each edge's rate. An unknown target stands for any newcomer."""
+        parts = [np.zeros((0, items.targets.shape[1]), np.float32)]
+        for piece in items.pieces():
+            table, sources, targets, _ = self._read(piece)
+            scores = score_pairs(
+                self.network, table, piece.kinds, sources, targets, np.arange(len(piece.kinds))
+            )
+            live, kinds = targets.features[..., IS_LIVE].numpy() > 0, piece.kinds[:, None]
+            if not self.network.design.literal:
+                scores[np.where(live, kinds == Kind.ADD_EDGE, IS_EDGE_KIND[kinds])] = LOG_IMPOSSIBLE
+            parts.append(scores)
+        return np.concatenate(parts)
+
+    def log_intensities(self, items: Items) -> np.ndarray:
+        """[sources, targets of each, or 1 without targets]"""
+        own = np.add(*self.log_rates(items))[:, None]
+        if not items.targets.shape[1]:
+            return own
+        stands_alone = IS_EDGE_KIND[items.kinds] | self.network.design.literal
+        return self.log_targets(items) + np.where(stands_alone[:, None], 0, own)
+
+    @torch.inference_mode()
+    def attribute_means(self, items: Items) -> tuple[np.ndarray, np.ndarray]:
+        """For items of one target each, every encoded column's expected value, and the chance that it is there."""
+        marks = self.network.marks
+        if marks is None:
+            return np.zeros((2, len(items.kinds), 0))  # type: ignore[return-value]
+        table, sources, targets, statistics = self._read(items)
+        has_target = torch.from_numpy(IS_EDGE_KIND[items.kinds] | IS_PARTNER_KIND[items.kinds])[:, None, None]
+        targets = Targets(targets.features * has_target, targets.links * has_target)
+        expected = marks(embed(table, sources, targets), torch.from_numpy(items.kinds), statistics)
+        return marks.means(expected).numpy(), expected.presence.sigmoid().numpy()
+
+    def items_of(self, events: pa.RecordBatch) -> Items:
+        """Each event's anchor, with its last other participant as target."""
+        offsets, names = lasting_participants(events, self.state.layout.transient)
+        slots, times = self.state.find(names), self.clock(events["time"].to_numpy())
+        targets = np.where(np.diff(offsets) > 1, slots[offsets[1:] - 1], STRANGER)
+        kinds = events["kind"].to_numpy().astype(np.int64)
+        return Items(kinds, slots[offsets[:-1]], strings(events["relation"]), times, times, targets[:, None])
+
+    def partner_scores(self, events: pa.RecordBatch, candidates: pa.StructArray) -> np.ndarray:
+        """[events, candidates]: log P(candidate | the event's anchor, kind, relation and time)."""
+        slots = self.state.find(entity_names(candidates))
+        known = self.is_known(slots)
+        # Unknown candidates all read alike, so one stands for them.
+        targets = np.append(STRANGER, slots[known])
+        scores = self.log_targets(self.items_of(events)._replace(targets=np.tile(targets, (len(events), 1))))
+        nodes = self.state.graph.nodes.history[STREAM, LATEST, DEGREE]
+        scores[:, 0] -= math.log(max(_STRANGERS_PER_NODE * nodes, 1))
+        return scores[:, known.cumsum() * known]
+
+    def edge_items(self, kind: Kind, pairs: np.ndarray, time: int) -> Items:
+        keys, times = self.state.graph.pair_index.keys[pairs], np.full(len(pairs), time)
+        relations = self.state.relations.names[keys[:, 2]]
+        return Items(np.full(len(pairs), kind), keys[:, 0], relations, times, times, keys[:, 1:2])
+
+    def edge_intensities(self, kind: Kind, time: int) -> pa.Table:
+        """Every live edge's source, target, relation and intensity of being deleted or updated."""
+        pairs = self.state.live_edges().nonzero()[0]
+        pairs = pairs[np.argsort(self.state.graph.pair_index.keys[pairs, 0], kind="stable")]
+        items, names = self.edge_items(kind, pairs, int(self.clock(np.array(time)))), self.state.names.names
+        columns = {
+            "source": entity_column(names[items.sources]),
+            "target": entity_column(names[items.targets[:, 0]]),
+            "relation": pa.array(items.relations, pa.string()),
+            "intensity": np.exp(self.log_targets(items)[:, 0].astype(np.float64)),
+        }
+        return pa.table(columns)
+
+    def expected_attributes(self, events: pa.RecordBatch) -> dict[str, np.ndarray]:
+        """Each event's numeric attributes, from its participants and time alone."""
+        means, _ = self.attribute_means(self.items_of(events))
+        return {
+            field.name: means[:, span.start] * field.scale[0] + field.center[0]
+            for field, span in self.state.layout.encoding.spans()
+            if field.sort == "number"
+        }

@@ -1,0 +1,116 @@
+"""The event model at work on a batch: walk the graph, update embeddings, and say what was seen."""
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from graphtide.events import forecasts
+from graphtide.events.assessment import Observed, assess
+from graphtide.events.evidence import Case
+from graphtide.events.network import Network
+from graphtide.graph import timeline
+from graphtide.graph.events import Admitted, admit
+from graphtide.graph.paths import Paths
+from graphtide.graph.readings import SLOT
+from graphtide.graph.state import FIRST_ENTITY, GraphState
+from graphtide.graph.tape import Tape, store
+from graphtide.graph.walk import Observations, walk
+from graphtide.options import Outputs, Shard
+from graphtide_schemas.columns import PREDICTIONS
+from graphtide_schemas.kinds import Kind
+
+FLAGS = ("late", "future", "impossible", "unknown_entity", "warming_up")
+_IMPOSSIBLE, _UNKNOWN, _WARMING_UP = 4, 8, 16
+assert (timeline.LATE, timeline.FUTURE) == (1, 2)
+_FLAG_LISTS = pa.array(
+    [[flag for bit, flag in enumerate(FLAGS) if bits >> bit & 1] for bits in range(2 ** len(FLAGS))],
+    pa.list_(pa.string()),
+)
+_NOTHING = {
+    field.name: pa.array([], field.type.value_type) for field in PREDICTIONS if pa.types.is_list(field.type)
+}
+
+
+def empty_lists(column: str, count: int) -> pa.Array:
+    return pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), _NOTHING[column])
+
+
+def replay(network: Network, state: GraphState, paths: Paths, batch: pa.RecordBatch, shard: Shard) -> None:
+    admitted = admit(state, batch, shard)
+    nobody = np.zeros(len(batch), bool)
+    _advance(
+        network, state, paths, admitted, Observations.blank(admitted.events, nobody, state.layout, False, 0)
+    )
+
+
+def predict(
+    network: Network, state: GraphState, paths: Paths, batch: pa.RecordBatch, shard: Shard, outputs: Outputs
+) -> tuple[np.ndarray, dict[str, pa.Array]]:
+    """Apply a batch without labels. Returns the rows that this shard owns, and its columns of PREDICTIONS."""
+    admitted = admit(state, batch, shard)
+    shortlist = forecasts.shortlist_size(outputs.next_partners)
+    seen = Observations.blank(
+        admitted.events, admitted.events.owned, state.layout, outputs.next_time, shortlist
+    )
+    tape, table = _advance(network, state, paths, admitted, seen)
+    rows = admitted.events.owned.nonzero()[0]
+    if not len(rows):
+        return rows, {}
+    batch, times = batch if len(rows) == len(batch) else batch.take(rows), admitted.stated_time[rows]
+    observed = Observed.of(seen, admitted)
+    case = Case.of(seen, observed, assess(network, table, observed))
+    possible = seen.possible[rows]
+    intensity = np.exp(case.assessment.log_intensity.clip(max=30)) * (possible | network.design.literal)
+    columns = {
+        **{name: batch[name] for name in ("event_id", "time", "kind", "relation")},
+        "entities": batch["participants"],
+        "intensity": pa.array(intensity),
+        **_anomalies(network, case, outputs.reasons_above),
+        "flags": _FLAG_LISTS.take(_flag_bits(network, seen, observed, possible) | admitted.timing[rows]),
+        "next_time": forecasts.next_times(network, table, seen, observed, times)
+        if outputs.next_time
+        else pa.nulls(len(rows), PREDICTIONS.field("next_time").type),
+        "next_partners": forecasts.next_partners(
+            network, table, seen, observed, times, state, outputs.next_partners
+        )
+        if outputs.next_partners
+        else empty_lists("next_partners", len(rows)),
+        "embeddings": forecasts.embeddings(table, tape, state, batch, rows)
+        if outputs.embeddings
+        else empty_lists("embeddings", len(rows)),
+    }
+    return rows, columns
+
+
+def _advance(
+    network: Network, state: GraphState, paths: Paths, admitted: Admitted, seen: Observations
+) -> tuple[Tape, Tensor]:
+    graph = state.graph
+    tape = Tape.with_room(len(admitted.events.slots), seen.readings)
+    walk(graph, tape, paths, admitted.events, seen, network.design.foresight)
+    tape = tape.trimmed()
+    table = network.embedder(network.embedder.script(tape, admitted, graph.type))
+    store(graph.nodes, graph.pairs, tape.owners, table.numpy())
+    return tape, table
+
+
+def _anomalies(network: Network, case: Case, reasons_above: float) -> dict[str, pa.Array]:
+    contributions = network.calibration.contributions(case.evidence)
+    anomaly = network.calibration.percentiles(contributions)
+    alerts = (anomaly >= reasons_above).nonzero()[0]
+    reasons = [case.reasons(event, contributions[event], network.design.layout.encoding) for event in alerts]
+    counts = np.zeros(len(anomaly), np.int32)
+    counts[alerts] = [len(each) for each in reasons]
+    texts = pa.array([reason for each in reasons for reason in each], pa.string())
+    return {"anomaly": pa.array(anomaly), "reasons": forecasts.lists(counts, texts)}
+
+
+def _flag_bits(network: Network, seen: Observations, observed: Observed, possible: np.ndarray) -> np.ndarray:
+    strangers = np.concatenate([[0], (seen.targets.links[:, SLOT] < FIRST_ENTITY).cumsum()])[seen.offsets]
+    unknown = (seen.source.links[:, SLOT] < FIRST_ENTITY) | (strangers[1:] > strangers[:-1])
+    untaught = network.kind_counts.numpy()[observed.kinds] == 0
+    return (
+        _IMPOSSIBLE * ~possible
+        | _UNKNOWN * (unknown & (observed.kinds != Kind.ADD_NODE))
+        | _WARMING_UP * untaught
+    )

@@ -1,0 +1,236 @@
+"""How each kind of event changes the graph."""
+
+import numpy as np
+
+from graphtide.graph.arrays import inlined, inner
+from graphtide.graph.events import Events
+from graphtide.graph.history import (
+    ALIVE,
+    DECLARED,
+    DEGREE,
+    EARLIER,
+    INTRODUCED,
+    LATEST,
+    LIVE,
+    OWN,
+    OWN_MARKS,
+    RECEIVED,
+    RECEIVED_MARKS,
+    SENT,
+    SENT_MARKS,
+    SINCE,
+    TOTAL,
+    Records,
+    advance,
+    erase,
+    fire,
+    note_marks,
+)
+from graphtide.graph.pairs import intern_pair
+from graphtide.graph.readings import pair_or_blank
+from graphtide.graph.state import ACTIVE, NO_RELATION, ORIGIN, PARTNERS_SEEN, RING, STRANGER, STREAM, Graph
+from graphtide.graph.tape import (
+    ANCHOR,
+    ELAPSED,
+    FORWARD_COUNT,
+    NEIGHBOURS,
+    NEWCOMERS,
+    PAIR,
+    PARTNER,
+    REVERSE_COUNT,
+    UPDATES,
+    Tape,
+    commit_updates,
+    plan_update,
+    row_of,
+    seed_embedding,
+)
+from graphtide_schemas.kinds import MICROSECONDS, Kind
+
+ADD_NODE, DELETE_NODE, ADD_EDGE, DELETE_EDGE, UPDATE_NODE, UPDATE_EDGE, INTERACTION = map(int, list(Kind)[:7])
+
+
+@inlined
+def is_possible(graph: Graph, events: Events, event: int) -> bool:
+    """False for adding what has been added, and for changing or deleting what is absent."""
+    kind, first = events.kind[event], events.offsets[event]
+    node = graph.nodes.history[events.slots[first], LATEST]
+    if kind == INTERACTION:
+        return True
+    if kind == ADD_NODE:
+        # Every shard hears of it, but only its owner and those that mirror it have a use for it.
+        return not node[DECLARED] and (events.owned[event] or node[ALIVE] > 0)
+    if kind in (DELETE_NODE, UPDATE_NODE):
+        return node[ALIVE] > 0
+    pair = pair_or_blank(graph, events.slots[first], events.slots[first + 1], events.relation[event])
+    return (graph.pairs.history[pair, LATEST, LIVE] > 0) != (kind == ADD_EDGE)
+
+
+@inner
+def apply_event(graph: Graph, tape: Tape, events: Events, event: int) -> bool:
+    """Apply a possible event and plan its embedding updates. Returns whether it brought a new node."""
+    kind, time, first = events.kind[event], events.time[event], events.offsets[event]
+    anchor, first_update, created = events.slots[first], tape.counts[UPDATES], False
+    _touch_node(graph, STREAM, time)
+    fire(graph.nodes, STREAM, SENT)
+    if not graph.nodes.history[STREAM, LATEST, OWN + TOTAL]:
+        fire(graph.nodes, STREAM, OWN)
+    for position in range(first, events.offsets[event + 1]):
+        slot = events.slots[position]
+        _touch_node(graph, slot, time)
+        _to_front(graph.ring[STREAM, LATEST], slot)
+        if not graph.nodes.history[slot, LATEST, ALIVE]:
+            counter = OWN if kind == ADD_NODE else SENT if position == first else RECEIVED
+            _create_node(graph, tape, slot, time, counter)
+            created = True
+    if kind == DELETE_NODE:
+        _delete_node(graph, anchor, time)
+        return created
+    if kind == ADD_NODE:
+        graph.nodes.history[anchor, LATEST, DECLARED] = 1
+        _touch_node(graph, ORIGIN, time)
+        _note(graph.nodes, ORIGIN, OWN_MARKS, OWN, events, event)
+        _plan_node_update(graph, tape, ORIGIN, event, NEWCOMERS)
+    if kind in (ADD_NODE, UPDATE_NODE):
+        if not created:
+            fire(graph.nodes, anchor, OWN)
+        _note(graph.nodes, anchor, OWN_MARKS, OWN, events, event)
+    else:
+        fire(graph.nodes, anchor, OWN if kind == DELETE_EDGE else SENT)
+        _note(graph.nodes, anchor, SENT_MARKS, SENT, events, event)
+    for position in range(first + 1, events.offsets[event + 1]):
+        _connect(graph, tape, events, event, anchor, events.slots[position])
+    update = _plan_node_update(graph, tape, anchor, event, ANCHOR)
+    if events.offsets[event + 1] > first + 1:
+        for driver in (FORWARD_COUNT, REVERSE_COUNT):
+            tape.drivers[update, driver] = tape.drivers[update - 1, driver]
+    commit_updates(graph, tape, first_update)
+    return created
+
+
+@inner
+def _connect(graph: Graph, tape: Tape, events: Events, event: int, source: int, target: int) -> None:
+    kind, time, relation = events.kind[event], events.time[event], events.relation[event]
+    nodes, pairs = graph.nodes, graph.pairs
+    pair = _touch_pair(graph, source, target, NO_RELATION, time)
+    forward = pairs.history[pair, LATEST, TOTAL]
+    reverse = pairs.history[pair_or_blank(graph, target, source, NO_RELATION), LATEST, TOTAL]
+    if not forward:
+        fire(nodes, source, INTRODUCED)
+    if relation != NO_RELATION:
+        fire(pairs, pair, 0)
+        fire(pairs, _touch_pair(graph, STREAM, target, relation, time), 0)
+        pair = _touch_pair(graph, source, target, relation, time)
+    elapsed = pairs.history[pair, LATEST, SINCE]
+    fire(pairs, pair, 0)
+    fire(nodes, target, OWN if kind == DELETE_EDGE else RECEIVED)
+    _note(pairs, pair, OWN_MARKS, 0, events, event)
+    _note(nodes, target, RECEIVED_MARKS, RECEIVED, events, event)
+    if kind in (ADD_EDGE, DELETE_EDGE):
+        _set_live(graph, pair, time, kind == ADD_EDGE)
+    _to_front(graph.ring[source, LATEST], target)
+    _to_front(graph.ring[target, LATEST], source)
+    graph.active[graph.totals[PARTNERS_SEEN] % ACTIVE] = target
+    graph.totals[PARTNERS_SEEN] += 1
+
+    update = plan_update(tape, pairs, pair, event, PAIR)
+    tape.reads[update, 1] = row_of(tape, nodes, source, LATEST, source)
+    tape.reads[update, 2] = row_of(tape, nodes, target, LATEST, target)
+    tape.drivers[update, ELAPSED] = elapsed if forward else 0
+    for planned in (update, _plan_node_update(graph, tape, target, event, PARTNER)):
+        tape.drivers[planned, FORWARD_COUNT], tape.drivers[planned, REVERSE_COUNT] = forward, reverse
+
+
+@inner
+def _plan_node_update(graph: Graph, tape: Tape, slot: int, event: int, role: int) -> int:
+    nodes = graph.nodes
+    update = plan_update(tape, nodes, slot, event, role)
+    if nodes.history[slot, EARLIER, ALIVE] or slot == ORIGIN:
+        tape.drivers[update, ELAPSED] = (
+            nodes.times[slot, LATEST] - nodes.times[slot, EARLIER]
+        ) / MICROSECONDS
+    attended = 0
+    for neighbour in graph.ring[slot, LATEST]:
+        if neighbour == STRANGER or attended == NEIGHBOURS:
+            break
+        if nodes.history[neighbour, LATEST, ALIVE]:
+            attended += 1
+            tape.reads[update, attended] = row_of(tape, nodes, neighbour, LATEST, neighbour)
+    return update
+
+
+@inlined
+def _note(records: Records, slot: int, block: int, counter: int, events: Events, event: int) -> None:
+    count = records.history[slot, LATEST, counter + TOTAL]
+    note_marks(records.marks[slot, LATEST, block], count, events.values[event], events.present[event])
+
+
+@inlined
+def _touch_node(graph: Graph, slot: int, time: int) -> None:
+    if graph.nodes.times[slot, LATEST] != time:
+        for rank in range(RING):
+            graph.ring[slot, EARLIER, rank] = graph.ring[slot, LATEST, rank]
+        advance(graph.nodes, slot, time)
+
+
+@inlined
+def _touch_pair(graph: Graph, source: int, target: int, relation: int, time: int) -> int:
+    pair = intern_pair(graph.pair_index, source, target, relation)
+    advance(graph.pairs, pair, time)
+    chain(graph, pair)
+    return pair
+
+
+@inlined
+def chain(graph: Graph, pair: int) -> None:
+    """Put a pair in the chains of both its ends, unless it is there."""
+    for side in range(2):
+        if not graph.next_link[pair, side]:
+            slot = graph.pair_index.keys[pair, side]
+            graph.next_link[pair, side] = graph.first_link[slot] + 1
+            graph.first_link[slot] = 2 * pair + side
+
+
+@inlined
+def _to_front(ring: np.ndarray, slot: int) -> None:
+    carried = np.int32(slot)
+    for rank in range(RING):
+        carried, ring[rank] = ring[rank], carried
+        if carried == slot or not carried:
+            break
+
+
+@inner
+def _create_node(graph: Graph, tape: Tape, slot: int, time: int, counter: int) -> None:
+    _touch_node(graph, ORIGIN, time)
+    fire(graph.nodes, ORIGIN, counter)
+    _to_front(graph.ring[ORIGIN, LATEST], slot)
+    graph.nodes.history[STREAM, LATEST, DEGREE] += 1
+    graph.nodes.history[slot, LATEST, ALIVE] = 1
+    fire(graph.nodes, slot, OWN)
+    seed_embedding(graph, tape, slot)
+
+
+@inlined
+def _set_live(graph: Graph, pair: int, time: int, live: bool) -> None:
+    graph.pairs.history[pair, LATEST, LIVE] = live
+    for slot in (graph.pair_index.keys[pair, 0], graph.pair_index.keys[pair, 1], np.int32(ORIGIN)):
+        _touch_node(graph, slot, time)
+        graph.nodes.history[slot, LATEST, DEGREE] += 1 if live else -1
+
+
+@inner
+def _delete_node(graph: Graph, slot: int, time: int) -> None:
+    link = graph.first_link[slot]
+    while link:
+        pair, side = divmod(link, 2)
+        advance(graph.pairs, pair, time)
+        if graph.pairs.history[pair, LATEST, LIVE]:
+            _set_live(graph, pair, time, False)
+        erase(graph.pairs, pair)
+        link = graph.next_link[pair, side] - 1
+        graph.next_link[pair, side] = 0
+    graph.first_link[slot] = 0
+    graph.ring[slot, LATEST] = STRANGER
+    graph.nodes.history[STREAM, LATEST, DEGREE] -= 1
+    erase(graph.nodes, slot)

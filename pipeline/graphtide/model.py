@@ -1,0 +1,112 @@
+"""A trained model as users keep it: one safetensors file, which can hold no code."""
+
+import hashlib
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+from graphtide.events.design import Design
+from graphtide.events.network import Network
+from graphtide.graph.layout import Layout
+from graphtide.ontology import Ontology
+from graphtide_schemas.errors import GraphtideError
+
+FORMAT = 1
+_HEADER = "header"
+
+
+class ModelError(GraphtideError):
+    """A model cannot be read, or cannot be used with this state."""
+
+
+class Model:
+    """Treated as immutable: training makes a new one."""
+
+    def __init__(
+        self, network: Network, ontology: Ontology, learning_curve: list[dict[str, Any]] | None = None
+    ) -> None:
+        self.network = network.eval().requires_grad_(False)
+        self.ontology = ontology
+        self.learning_curve = learning_curve or []
+
+    @classmethod
+    def untrained(cls, ontology: Ontology | None = None) -> "Model":
+        """The same in every process, so that workers that start without a model agree."""
+        ontology = ontology or Ontology()
+        design = Design(layout=Layout.declared_by(ontology))
+        return cls(Network.seeded(design, 0), ontology)
+
+    @property
+    def design(self) -> Design:
+        return self.network.design
+
+    @cached_property
+    def trained(self) -> bool:
+        return bool(self.network.kind_counts.any())
+
+    @cached_property
+    def version(self) -> str:
+        return _digest(self.to_bytes())
+
+    @cached_property
+    def state_format(self) -> str:
+        """Equal for models that can take over each other's state."""
+        return _digest(self.design.model_dump_json(include={"preset", "layout"}).encode())
+
+    def is_finite(self) -> bool:
+        return all(bool(tensor.isfinite().all()) for tensor in self._modules().state_dict().values())
+
+    def _modules(self) -> nn.ModuleDict:
+        return nn.ModuleDict({"events": self.network})
+
+    def to_bytes(self) -> bytes:
+        header = {
+            "format": FORMAT,
+            "design": self.design.model_dump(mode="json"),
+            "ontology": self.ontology.model_dump(mode="json"),
+            "learning_curve": self.learning_curve,
+        }
+        text = torch.frombuffer(bytearray(json.dumps(header).encode()), dtype=torch.uint8)
+        tensors = {name: tensor.contiguous() for name, tensor in self._modules().state_dict().items()}
+        return safetensors.torch.save({_HEADER: text, **tensors})
+
+    @classmethod
+    def from_bytes(cls, data: bytes, origin: str = "the stored model") -> "Model":
+        try:
+            tensors = safetensors.torch.load(data)
+            header = json.loads(tensors.pop(_HEADER).numpy().tobytes())
+            if header["format"] > FORMAT:
+                raise ModelError(f"{origin} has format {header['format']}, from a later graphtide: upgrade")
+            ontology = Ontology.model_validate(header["ontology"])
+            network = Network.seeded(Design.model_validate(header["design"]), 0)
+            model = cls(network, ontology, header["learning_curve"])
+            model._modules().load_state_dict(tensors)
+        except (safetensors.SafetensorError, KeyError, ValueError, RuntimeError) as error:
+            raise ModelError(f"{origin} is not a graphtide model, or is damaged: {error}") from None
+        return model
+
+    def save(self, path: str | Path) -> None:
+        """Replaces the file in one step, so that a crash leaves the old model whole."""
+        partial = Path(f"{path}.partial")
+        try:
+            partial.write_bytes(self.to_bytes())
+            partial.replace(path)
+        except OSError as error:
+            raise ModelError(f"cannot write the model to {path}: {error.strerror}") from None
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Model":
+        try:
+            return cls.from_bytes(Path(path).read_bytes(), str(path))
+        except OSError as error:
+            raise ModelError(f"cannot read the model {path}: {error.strerror}") from None
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]

@@ -1,0 +1,173 @@
+"""One walk over a stretch of events, kept as all that the loss needs."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from graphtide.events.assessment import IS_PARTNER_KIND, Observed
+from graphtide.events.design import KINDS, Design
+from graphtide.events.embedder import Script
+from graphtide.events.inputs import Sources, Targets
+from graphtide.events.network import Network
+from graphtide.graph.entities import strings
+from graphtide.graph.events import Admitted, admit
+from graphtide.graph.paths import Paths
+from graphtide.graph.readings import SLOT, SOURCE_FEATURES, Readings, target_features
+from graphtide.graph.state import ORIGIN, GraphState
+from graphtide.graph.tape import Tape
+from graphtide.graph.timeline import BEFORE_ALL
+from graphtide.graph.walk import Observations
+from graphtide.options import Shard
+from graphtide.training.sampling import NODE_SAMPLES, RIVALS, Negatives, walk_and_sample
+from graphtide_schemas.kinds import MICROSECONDS, Kind
+
+MAX_EXAMPLES = 120_000
+
+
+class Examples(NamedTuple):
+    """Each field has a row for each example event. Exposures are in items times seconds."""
+
+    kinds: Tensor
+    sources: Sources
+    targets: Targets
+    statistics: Tensor
+    values: Tensor
+    present: Tensor
+    has_rivals: Tensor
+    rivals: Targets
+    rival_weights: Tensor
+    nodes: Sources  # [events, 1 + NODE_SAMPLES, ...]: the source just after the event, then the samples
+    node_exposure: Tensor  # [events, NODE_SAMPLES]
+    edge_sources: Sources
+    edge_targets: Targets
+    edge_exposure: Tensor
+    waits: Tensor  # [events, 1 + NODE_SAMPLES, KINDS]: steps to each of `nodes`' next events; inf if none is seen
+    watched: Tensor  # [events, 1 + NODE_SAMPLES]: for how many steps they were watched
+
+    def take(self, rows: Tensor) -> "Examples":
+        return Examples(
+            *(part.index_select(0, rows) if isinstance(part, Tensor) else part.take(rows) for part in self)
+        )  # type: ignore[arg-type]
+
+    def to(self, device: torch.device) -> "Examples":
+        return Examples(*(part.to(device) for part in self))  # type: ignore[arg-type]
+
+
+class Lesson(NamedTuple):
+    script: Script
+    examples: Examples
+    training: Tensor  # rows of `examples`
+    validation: Tensor
+    seen: Observations
+    observed: Observed
+
+
+def collect(
+    network: Network, state: GraphState, events: pa.RecordBatch, validation_from: int, random: np.random.Generator,
+    limit: int = MAX_EXAMPLES,
+) -> Lesson:  # fmt: skip
+    """Walk `events`, which hold no labels. `state` is spent: its embeddings are not brought up to date."""
+    design, earlier_nodes, earlier_time = network.design, len(state.names), state.timeline.now
+    admitted = admit(state, events, Shard())
+    wanted = ~strings(events["start"]) & (random.random(len(events)) * len(events) < limit)
+    rows, clock = wanted.nonzero()[0], admitted.events.time
+    times, seconds = _sample_times(clock, rows, earlier_time, design.resolution, random)
+    seen = Observations.blank(admitted.events, wanted, design.layout, True, 0)
+    negatives = _blank_negatives(times, design, random)
+    tape = Tape.with_room(len(admitted.events.slots), seen.readings + len(rows) * (RIVALS + NODE_SAMPLES + 2))
+    walk_and_sample(
+        state.graph, tape, Paths.empty(), admitted.events, seen, negatives, design.foresight, earlier_nodes
+    )
+
+    observed, to_stated = Observed.of(seen, admitted), (admitted.stated_time - clock)[rows, None]
+    node_times = np.column_stack([clock[rows] + design.resolution, times[:, :NODE_SAMPLES]])
+    nodes = Readings(
+        *(_side_by_side(*pair, len(rows)) for pair in zip(seen.after, negatives.nodes, strict=True))
+    )
+    node_sources = Sources.of(nodes, (node_times + to_stated).ravel(), np.zeros(node_times.size, np.int32))
+    # Training examples are watched only to the end of training, so that validation stays unseen.
+    ends = np.where(rows < validation_from, clock[max(validation_from - 1, 0)], clock[-1])[:, None]
+    next_times = _next_times(admitted, seen, nodes.links[:, SLOT].reshape(node_times.shape), node_times)
+    waits = np.where(
+        next_times <= ends[..., None], (next_times - node_times[..., None]) / design.resolution, np.inf
+    )
+    edge_relations = design.layout.relations.of(state.relations.names)[negatives.edge_relations]
+    examples = Examples(
+        kinds=torch.from_numpy(observed.kinds),
+        sources=observed.sources,
+        targets=observed.last_targets(),
+        statistics=observed.statistics,
+        values=observed.values,
+        present=observed.present,
+        has_rivals=torch.from_numpy(IS_PARTNER_KIND[observed.kinds] & (np.diff(seen.offsets) > 0)),
+        rivals=Targets.of(negatives.rivals, RIVALS),
+        rival_weights=torch.from_numpy(negatives.rival_weights).view(-1, RIVALS),
+        nodes=Sources(*(tensor.unflatten(0, node_times.shape) for tensor in node_sources)),
+        node_exposure=torch.from_numpy(negatives.node_weights.reshape(-1, NODE_SAMPLES) * seconds[:, :-1]),
+        edge_sources=Sources.of(negatives.edge_sources, times[:, -1] + to_stated[:, 0], edge_relations),
+        edge_targets=Targets.of(negatives.edge_targets),
+        edge_exposure=torch.from_numpy(negatives.edge_weights * seconds[:, -1]),
+        waits=torch.from_numpy(1 + waits.round()).float(),
+        watched=torch.from_numpy(1 + ((ends - node_times) / design.resolution).round()).float(),
+    )
+    training, validation = (
+        torch.from_numpy((seen.possible[rows] & part).nonzero()[0])
+        for part in (rows < validation_from, rows >= validation_from)
+    )
+    script = network.embedder.script(tape.trimmed(), admitted, state.graph.type)
+    return Lesson(script, examples, training, validation, seen, observed)
+
+
+def _side_by_side(first: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:
+    columns = first.shape[1]
+    return np.concatenate([first[:, None], others.reshape(count, NODE_SAMPLES, columns)], axis=1).reshape(
+        -1, columns
+    )
+
+
+def _blank_negatives(times: np.ndarray, design: Design, random: np.random.Generator) -> Negatives:
+    count, columns = len(times), target_features(design.layout)
+    return Negatives(
+        rivals=Readings.blank(count * RIVALS, columns),
+        rival_weights=np.zeros(count * RIVALS, np.float32),
+        times=times,
+        nodes=Readings.blank(count * NODE_SAMPLES, SOURCE_FEATURES),
+        node_weights=np.zeros(count * NODE_SAMPLES, np.float32),
+        edge_sources=Readings.blank(count, SOURCE_FEATURES),
+        edge_targets=Readings.blank(count, columns),
+        edge_weights=np.zeros(count, np.float32),
+        edge_relations=np.zeros(count, np.int32),
+        draws=random.integers(2**62, size=1),
+    )
+
+
+def _sample_times(
+    clock: np.ndarray, rows: np.ndarray, earlier: int, resolution: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, possible timestamps since the one before its own, and the seconds that each stands for."""
+    ticks, tick_of, sharing = np.unique(clock, return_inverse=True, return_counts=True)
+    gaps = np.diff(ticks, prepend=ticks[0] if earlier == BEFORE_ALL else earlier)
+    steps = np.maximum(np.round(gaps / resolution), 1)[tick_of[rows], None]
+    # Half the draws favour the moments just after the last event, where intensities change fastest.
+    choice, draw = random.random((2, len(rows), NODE_SAMPLES + 1))
+    step = np.floor(np.where(choice < 0.5, 1 + draw * steps, (1 + steps) ** draw))
+    density = (1 / steps + np.log1p(1 / step) / np.log1p(steps)) / 2
+    seconds = resolution / MICROSECONDS / density / sharing[tick_of[rows], None]
+    return clock[rows, None] - (steps - step).astype(np.int64) * resolution, seconds.astype(np.float32)
+
+
+def _next_times(admitted: Admitted, seen: Observations, slots: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """[..., KINDS]: when each node next anchors an event of each kind. ORIGIN's ADD_NODE is any new node."""
+    events = admitted.events
+    anchored = seen.possible & (events.kind != Kind.ADD_NODE)
+    series = (events.slots[events.offsets[:-1]].astype(np.int64) * KINDS + events.kind)[anchored]
+    series = np.append(series, np.full(seen.created.sum(), ORIGIN * KINDS + Kind.ADD_NODE))
+    ticks = np.append(np.unique(events.time), np.iinfo(np.int64).max // 2)
+    happened = np.searchsorted(ticks, np.append(events.time[anchored], events.time[seen.created]))
+    log = np.append(np.sort(series * len(ticks) + happened), np.iinfo(np.int64).max)
+    asked = slots[..., None].astype(np.int64) * KINDS + np.arange(KINDS)
+    found = log[np.searchsorted(log, asked * len(ticks) + np.searchsorted(ticks, times)[..., None])]
+    return ticks[np.where(found // len(ticks) == asked, found % len(ticks), -1)]

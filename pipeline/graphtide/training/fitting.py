@@ -1,0 +1,152 @@
+"""Training from first event to finished model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from graphtide.engine import Engine
+from graphtide.events.assessment import assess
+from graphtide.events.design import KINDS, Design, Preset
+from graphtide.events.evidence import Case
+from graphtide.events.network import Network
+from graphtide.graph.events import without_labels
+from graphtide.graph.state import GraphState
+from graphtide.model import Model
+from graphtide.ontology import Ontology
+from graphtide.training.descent import BATCH, Descent, mean_losses, planned_steps
+from graphtide.training.designing import fit_layout, fit_time_scales
+from graphtide.training.examples import MAX_EXAMPLES, Lesson, collect
+from graphtide.training.priming import prime
+from graphtide_schemas.columns import EventSource
+from graphtide_schemas.errors import GraphtideError
+
+Progress = Callable[[str, int, int], None]
+
+WINDOW = 250_000  # the latest rows, which are learned from; earlier ones only build state
+_VALIDATION_SHARE = 0.15
+_SLICE, _SAMPLED_SLICES = 8192, 16
+_PRIMING_SAMPLE = 8192
+
+
+class TrainingError(GraphtideError):
+    """The events cannot give a model."""
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    preset: Preset = "full"
+    seed: int = 0
+    device: str = "cpu"
+    effort: float = 1.0  # scales the number of steps
+
+
+def train(
+    events: EventSource,
+    ontology: Ontology | None = None,
+    settings: TrainingSettings = TrainingSettings(),
+    *,
+    validation_from: int | None = None,
+    progress: Progress | None = None,
+    start: Engine | None = None,
+) -> Model:
+    """Fit a model to `events`, stopping early on the rows from `validation_from` on (by default the last 15%).
+
+    With `start`, which is left as it is, the events follow on from its state and training from its weights.
+    The result can then take over that engine's state.
+    """
+    ontology = ontology or (start.model.ontology if start else Ontology())
+    report = progress or (lambda stage, done, total: None)
+    device, random = _device(settings.device), np.random.default_rng(settings.seed)
+    if validation_from is None:
+        validation_from = len(events) - int(_VALIDATION_SHARE * min(len(events), WINDOW))
+    # However long validation is, most of the window goes to training.
+    end = min(len(events), validation_from + WINDOW // 4)
+    first = max(end - WINDOW, 0)
+    training = without_labels(events.slice(first, validation_from - first))
+    window = pa.concat_batches(
+        [training, without_labels(events.slice(validation_from, end - validation_from))]
+    )
+    if not len(training):
+        raise TrainingError("there are no events to learn from")
+
+    network = _starting_network(events, first, training, ontology, settings, start)
+    engine = Engine(Model(network, ontology))
+    if start:
+        engine.state, engine.capacity = _copy(start.state), start.capacity
+    for offset in range(0, first, _SLICE):
+        engine.replay(events.slice(offset, min(_SLICE, first - offset)))
+        report("Replaying earlier events", min(offset + _SLICE, first), first)
+    # There is no use in collecting more examples than the steps will take.
+    limit = min(MAX_EXAMPLES, planned_steps(len(window), settings.effort) * BATCH)
+    report("Training", 0, 1)
+    lesson = collect(network, engine.state, window, len(training), random, limit)
+    if not len(lesson.training):
+        raise TrainingError("there are no events to learn from: each is impossible or in the start graph")
+
+    sample = lesson.training[:: 1 + len(lesson.training) // _PRIMING_SAMPLE]
+    prime(
+        network,
+        lesson.examples.take(sample),
+        lesson.examples.kinds[lesson.training].bincount(minlength=KINDS),
+    )
+    network.to(device).requires_grad_(True)
+    generator = torch.Generator().manual_seed(settings.seed)
+    descent = Descent(network, lesson._replace(script=lesson.script.to(device)), settings.effort, generator)
+    curve = descent.run(lambda done, total: report("Training", done, total))
+    _calibrate(network.cpu(), lesson)
+    return Model(network, ontology, curve)
+
+
+def held_out_loss(model: Model, start: Engine, events: pa.RecordBatch, seed: int = 0) -> float:
+    """The model's mean loss on events that follow on from `start`'s state, which is left as it is.
+
+    Models that share a state format and a seed meet the same negative samples.
+    """
+    lesson = collect(
+        model.network, _copy(start.state), without_labels(events), 0, np.random.default_rng(seed)
+    )
+    return sum(
+        mean_losses(model.network, model.network.embedder(lesson.script), lesson, lesson.validation).values()
+    )
+
+
+def _copy(state: GraphState) -> GraphState:
+    return GraphState.restore(state.layout, state.snapshot())
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise TrainingError(f"cannot train on the device {name!r}: {str(error).splitlines()[0]}") from None
+
+
+def _starting_network(
+    events: EventSource, first: int, training: pa.RecordBatch, ontology: Ontology, settings: TrainingSettings,
+    start: Engine | None,
+) -> Network:  # fmt: skip
+    if start is None:
+        offsets = range(0, first, max(first // _SAMPLED_SLICES, _SLICE))
+        earlier = [without_labels(events.slice(offset, min(_SLICE, first - offset))) for offset in offsets]
+        layout = fit_layout(pa.concat_batches([*earlier, training]), training, ontology)
+        return Network.seeded(
+            fit_time_scales(Design(preset=settings.preset, layout=layout), training), settings.seed
+        )
+    live = start.model
+    network = Network.seeded(
+        live.design if live.trained else fit_time_scales(live.design, training), settings.seed
+    )
+    network.load_state_dict(live.network.state_dict())
+    return network
+
+
+@torch.no_grad()
+def _calibrate(network: Network, lesson: Lesson) -> None:
+    """On the later half of the examples, since a stream's first events are all novel."""
+    table = network.embedder(lesson.script)
+    case = Case.of(lesson.seen, lesson.observed, assess(network, table, lesson.observed))
+    rows = torch.cat([lesson.training, lesson.validation]).numpy()
+    network.calibration.fit(case.evidence[rows[len(rows) // 2 :]])

@@ -1,0 +1,67 @@
+"""Starting each head at the data's scale and base rate, so that training only has to learn what varies."""
+
+import math
+
+import torch
+
+from graphtide.events.design import KINDS
+from graphtide.events.inputs import PairLayer, SourceLayer
+from graphtide.events.intensities import EDGE_KINDS, PARTNER_KINDS
+from graphtide.events.network import Network
+from graphtide.graph.readings import SLOT
+from graphtide.graph.state import STRANGER
+from graphtide.training import losses
+from graphtide.training.examples import Examples
+from graphtide_schemas.kinds import Kind
+
+
+@torch.no_grad()
+def prime(network: Network, sample: Examples, counts: torch.Tensor) -> None:
+    """Prime what has not been trained yet. `counts` are the events of each kind that are about to be learned."""
+    if not network.kind_counts.any():
+        _standardise(network, sample)
+        relations = torch.bincount(sample.sources.relation, minlength=len(network.node_rates.relations.bias))
+        network.node_rates.relations.bias.copy_((relations + 0.01).log())
+        _prime_waits(network, sample, Kind.ADD_NODE)
+    for kind in Kind:
+        if kind < KINDS and not network.kind_counts[kind]:
+            _prime_rates(network, sample, kind)
+            _prime_waits(network, sample, kind)
+    network.kind_counts += counts
+
+
+def _standardise(network: Network, sample: Examples) -> None:
+    nodes = losses.flat(sample.nodes)
+    sources = torch.cat([sample.sources.features, nodes.features[nodes.links[:, SLOT] != STRANGER]])
+    rivals, edges = (
+        sample.rivals.features[sample.rival_weights > 0],
+        sample.edge_targets.features[sample.edge_exposure > 0, 0],
+    )
+    targets = torch.cat([rivals, edges, sample.targets.features[:, 0]])
+    for module in network.modules():
+        if isinstance(module, SourceLayer | PairLayer):
+            module.features.fit(sources if isinstance(module, SourceLayer) else targets)
+
+
+def _prime_rates(network: Network, sample: Examples, kind: Kind) -> None:
+    count = float((sample.kinds == kind).sum()) + 0.5
+    exposure = (
+        sample.edge_exposure.sum() if kind in EDGE_KINDS else losses.node_exposures(sample)[..., kind].sum()
+    )
+    log_rate = math.log(count / max(float(exposure), 1e-3))
+    if kind in EDGE_KINDS:
+        network.pair_score(kind).link.base.fill_(log_rate if exposure else math.log(1e-6))
+        return
+    network.node_rates.link.base[kind] = log_rate
+    if kind in PARTNER_KINDS:
+        rivals = float(sample.rival_weights.sum()) / max(int(sample.has_rivals.sum()), 1)
+        network.pair_score(kind).link.base.fill_(-math.log(max(rivals, 1)))
+
+
+def _prime_waits(network: Network, sample: Examples, kind: Kind) -> None:
+    """A life table, which is also the answer for an unknown entity."""
+    kinds = torch.tensor([kind])
+    weights = losses.wait_weights(sample, kinds)[..., None]
+    survived, hit = losses.wait_outcomes(network, sample, kinds)
+    hits, passes = (((hit > 0) * weights).sum(dim=(0, 1, 2)), (survived * weights).sum(dim=(0, 1, 2)))
+    network.waits.prior[kind] = torch.log1p((hits + 0.01) / (passes + 1)).log()

@@ -1,0 +1,141 @@
+"""Negative samples (the paper's section 4.2), each weighted by the items that it stands for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphtide.graph.arrays import inlined, inner, kernel, uniform
+from graphtide.graph.events import Events
+from graphtide.graph.history import ALIVE, DEGREE, LIVE, RECEIVED, TOTAL, version_before
+from graphtide.graph.paths import END, RECENT_END, RING_END, Paths, entry_of, trace
+from graphtide.graph.readings import SLOT, Readings, read_source, read_target, value_before
+from graphtide.graph.state import FIRST_ENTITY, ORIGIN, RING, STRANGER, STREAM, Graph
+from graphtide.graph.tape import Tape
+from graphtide.graph.updates import ADD_EDGE, INTERACTION
+from graphtide.graph.walk import Foresight, Observations, apply_and_read, read_before
+
+RIVALS = 40  # for each event with a partner: that partner, then any newcomer, then others
+NODE_SAMPLES = 4  # for each event: newcomers, a node just seen, one lately seen, and any other
+_JUST_SEEN = 4
+_RING_HEAD, _RING_TAIL, _RECENT, _TWO_HOP = 8, 6, 8, 6
+_NEVER_CHOSEN_ODDS = 0.125
+_ATTEMPTS = 1024
+
+
+class Negatives(NamedTuple):
+    """A weight of 0 marks a sample that is padding."""
+
+    rivals: Readings  # [events * RIVALS], targets for Observations.source
+    rival_weights: np.ndarray
+    times: np.ndarray  # [events, NODE_SAMPLES + 1]: when the nodes and then the edge are read
+    nodes: Readings  # [events * NODE_SAMPLES]
+    node_weights: np.ndarray
+    edge_sources: Readings  # [events]: a live edge
+    edge_targets: Readings
+    edge_weights: np.ndarray
+    edge_relations: np.ndarray
+    draws: np.ndarray  # [1]: the random generator's state
+
+
+@kernel
+def walk_and_sample(
+    graph: Graph, tape: Tape, paths: Paths, events: Events, seen: Observations, negatives: Negatives,
+    foresight: Foresight, node_count: int,
+) -> None:  # fmt: skip
+    """Walk as serving does, sampling on the way. `node_count` is how many slots were taken before."""
+    for event in range(len(events.kind)):
+        index, first, end = seen.index[event], events.offsets[event], events.offsets[event + 1]
+        for position in range(first, end):
+            node_count = max(node_count, events.slots[position] + 1)
+        read_before(graph, tape, paths, events, event, seen)
+        if index >= 0:
+            if end > first + 1 and events.kind[event] in (ADD_EDGE, INTERACTION):
+                _sample_rivals(graph, tape, paths, events, event, seen, negatives, node_count)
+            _sample_nodes(graph, tape, negatives, index, node_count)
+            _sample_edge(graph, tape, paths, negatives, index)
+        apply_and_read(graph, tape, paths, events, event, seen, foresight)
+
+
+@inlined
+def _draw(negatives: Negatives) -> float:
+    negatives.draws[0] += 1
+    return uniform(negatives.draws[0])
+
+
+@inner
+def _sample_rivals(
+    graph: Graph, tape: Tape, paths: Paths, events: Events, event: int, seen: Observations,
+    negatives: Negatives, node_count: int,
+) -> None:  # fmt: skip
+    index, time, first = seen.index[event], events.time[event], events.offsets[event]
+    start, end = index * RIVALS, (index + 1) * RIVALS
+    slots, weights = negatives.rivals.links[:, SLOT], negatives.rival_weights
+    partner = events.slots[first + 1 + int(_draw(negatives) * (events.offsets[event + 1] - first - 1))]
+    slots[start], weights[start] = partner, 1
+    weights[start + 1] = value_before(graph.nodes, partner, time, ALIVE)
+    row, lower = start + 2, 1
+    ends = paths.ends
+    for upper, quota in (
+        (min(1 + _RING_HEAD, ends[RING_END]), _RING_HEAD),
+        (ends[RING_END], _RING_TAIL),
+        (ends[RECENT_END], _RECENT),
+        (ends[END], _TWO_HOP),
+    ):
+        count, offset = min(quota, upper - lower), _draw(negatives)
+        for taken in range(count):
+            slot = paths.slots[lower + int((taken + offset) * (upper - lower) / count)]
+            if slot != partner and value_before(graph.nodes, slot, time, ALIVE):
+                slots[row], weights[row] = slot, (upper - lower) / count
+                row += 1
+        lower = upper
+    # The rest of the graph, uniformly, but sparing with nodes that nobody has ever chosen.
+    first_uniform, attempts, entities = row, 0, node_count - FIRST_ENTITY
+    while row < end and attempts < min(_ATTEMPTS, 4 * entities):
+        attempts += 1
+        slot = FIRST_ENTITY + int(_draw(negatives) * entities)
+        if slot != partner and not entry_of(paths, slot) and value_before(graph.nodes, slot, time, ALIVE):
+            odds = 1.0 if value_before(graph.nodes, slot, time, RECEIVED + TOTAL) else _NEVER_CHOSEN_ODDS
+            if _draw(negatives) < odds:
+                slots[row], weights[row] = slot, 1 / odds
+                row += 1
+    for drawn in range(first_uniform, row):
+        weights[drawn] *= entities / attempts
+    source, relation = seen.source.links[index, SLOT], events.relation[event]
+    for rival in range(start, row):
+        read_target(graph, tape, paths, source, slots[rival], relation, time, time, negatives.rivals, rival)
+
+
+@inner
+def _sample_nodes(graph: Graph, tape: Tape, negatives: Negatives, index: int, node_count: int) -> None:
+    for sample in range(NODE_SAMPLES):
+        time, draw, slot, weight = negatives.times[index, sample], _draw(negatives), ORIGIN, 1
+        recent = graph.ring[STREAM, version_before(graph.nodes, STREAM, time)]
+        if sample == 1:
+            slot, weight = recent[int(draw * _JUST_SEEN)], _JUST_SEEN
+        elif sample == 2:
+            slot, weight = recent[_JUST_SEEN + int(draw * (RING - _JUST_SEEN))], RING - _JUST_SEEN
+        elif sample == 3:
+            weight = node_count - FIRST_ENTITY
+            slot = FIRST_ENTITY + int(draw * weight)
+            for other in recent:
+                slot = STRANGER if other == slot else slot
+        if slot == ORIGIN or value_before(graph.nodes, slot, time, ALIVE):
+            negatives.node_weights[index * NODE_SAMPLES + sample] = weight
+            read_source(graph, tape, slot, time, time, negatives.nodes, index * NODE_SAMPLES + sample)
+
+
+@inner
+def _sample_edge(graph: Graph, tape: Tape, paths: Paths, negatives: Negatives, index: int) -> None:
+    time = negatives.times[index, NODE_SAMPLES]
+    live_edges = value_before(graph.nodes, ORIGIN, time, DEGREE)
+    for _ in range(_ATTEMPTS if live_edges else 0):
+        pair = int(_draw(negatives) * graph.pair_index.filled[0])
+        if value_before(graph.pairs, pair, time, LIVE):
+            keys = graph.pair_index.keys[pair]
+            source = read_source(graph, tape, keys[0], time, time, negatives.edge_sources, index)
+            trace(graph, paths, source, time)
+            read_target(
+                graph, tape, paths, source, keys[1], keys[2], time, time, negatives.edge_targets, index
+            )
+            negatives.edge_weights[index], negatives.edge_relations[index] = live_edges, keys[2]
+            return
