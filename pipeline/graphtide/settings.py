@@ -49,6 +49,8 @@ class KafkaSettings(Section):
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
     username: str | None = None
     password: SecretStr | None = None
+    compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = "lz4"  # of what a publisher sends
+    delivery_seconds: float = Field(default=120, ge=0.1, le=86_400)  # how long a publisher tries a record
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -153,11 +155,18 @@ class WebSettings(Section):
     token: SecretStr | None = None
 
 
+class WorkerSettings(Section):
+    train: bool = True  # keep learning from the stream, on the worker that holds shard 0
+    snapshot_seconds: PositiveFloat = 30
+    rows_ahead: PositiveInt | None = None  # how far a router may lead a shard; None: by the number of shards
+
+
 class Settings(Section):
     kafka: KafkaSettings = KafkaSettings()
     topics: TopicSettings = TopicSettings()
     registry: RegistrySettings = RegistrySettings()
     web: WebSettings = WebSettings()
+    worker: WorkerSettings = WorkerSettings()
     database_url: SecretStr = SecretStr("sqlite:///graphtide.db")  # may hold a password
     ontology: FilePath | None = None
     shards: PositiveInt = 1

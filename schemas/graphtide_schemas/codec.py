@@ -1,62 +1,64 @@
 """Between Kafka values and records: one typed record at a time, or a whole batch as columns."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphtide_schemas.columnar import read_columns, write_columns
-from graphtide_schemas.event_columns import Part, from_events, in_order, to_events
+from graphtide_schemas.columns import EVENTS, PREDICTIONS
+from graphtide_schemas.event_columns import (
+    Part,
+    from_events,
+    in_order,
+    kinds_named,
+    to_events,
+    with_kind_names,
+)
 from graphtide_schemas.event_ids import Fetched, with_event_ids
-from graphtide_schemas.fields import Record, from_fields, to_fields
+from graphtide_schemas.event_rows import EventRows
+from graphtide_schemas.fields import Record, from_fields, to_body
 from graphtide_schemas.formats import (
+    ANSWER,
     GRAPH_EVENT,
     INTERACTION,
     LABEL,
     PREDICTION,
     SINGLE_OBJECT,
     BadRecord,
+    Format,
     Framing,
     header_of,
     reader_for,
 )
 from graphtide_schemas.queries import Query
 from graphtide_schemas.records import Event
-from graphtide_schemas.validation import MAX_RECORD_BYTES, query_refusal, refusals
+from graphtide_schemas.validation import MAX_RECORD_BYTES, Sifted, query_refusal, refusals, size_refusal
 
+Values = Sequence[bytes | None]
 
-class Decoded(NamedTuple):
-    events: pa.RecordBatch  # EVENTS: the valid values, in the order given
-    positions: np.ndarray  # of each row, among the values
-    refused: list[tuple[int, str]]  # the position of every other value, and the reason
+_KEY_SEPARATOR = pa.scalar("\x1f")
 
 
 def encode(record: Record, framing: Framing = SINGLE_OBJECT) -> bytes:
-    try:
-        schema, fields = to_fields(record)
-        body = schema.write(fields)
-    except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
-        raise BadRecord(f"cannot encode {record!r:.300}: {error!s:.300}") from None
+    schema, body = to_body(record)
     return framing.header(schema) + body
 
 
 def decode(value: bytes | None, framing: Framing = SINGLE_OBJECT) -> Record:
     if value is None:
-        raise BadRecord("the value is null")
+        raise BadRecord(size_refusal(value))
     header = header_of(value)
     writer = framing.writer(header)
     schema = reader_for(writer)
-    try:
-        return from_fields(schema, schema.read(value[len(header) :], writer))
-    except OverflowError:
-        raise BadRecord("the time is outside the years 1 to 9999") from None
+    return from_fields(schema, schema.read(value[len(header) :], writer))
 
 
 def decode_query(value: bytes | None, framing: Framing = SINGLE_OBJECT) -> Query:
     """A valid query, or BadRecord with the reason to refuse it."""
-    if reason := _size_refusal(value):
+    if reason := size_refusal(value):
         raise BadRecord(reason)
     query = decode(value, framing)
     if not isinstance(query, Query):
@@ -66,75 +68,89 @@ def decode_query(value: bytes | None, framing: Framing = SINGLE_OBJECT) -> Query
     return query
 
 
-def decode_events(
-    values: Sequence[bytes | None], fetched: Fetched | None = None, framing: Framing = SINGLE_OBJECT
-) -> Decoded:
-    """Decode and validate graph events, interactions and labels. A bad value affects no other."""
+def decode_events(values: Values, fetched: Fetched | None = None, framing: Framing = SINGLE_OBJECT) -> Sifted:
+    """Graph events, interactions and labels as valid EVENTS with ids. A bad value affects no other."""
     refused: dict[int, str] = {}
-    parts = []
-    for header, positions in _by_header(values, refused).items():
-        bodies = [values[position][len(header) :] for position in positions]  # type: ignore[index]
-        try:
-            parts.append(_decode_alike(header, bodies, positions, framing, refused))
-        except BadRecord as error:
-            refused.update(dict.fromkeys(positions, str(error)))
-    events, places = in_order(parts)
+    parts = _read_parts(values, (GRAPH_EVENT, INTERACTION, LABEL), framing, refused, MAX_RECORD_BYTES)
+    events, places = in_order(((to_events(schema, batch), rows) for schema, (batch, rows) in parts), EVENTS)
     if fetched is not None:
         fetched = fetched._replace(offsets=np.asarray(fetched.offsets)[places])
     events = with_event_ids(events, fetched)
-    if invalid := refusals(events):
-        refused.update((int(places[row]), reason) for row, reason in invalid)
-        valid = np.delete(np.arange(len(events)), [row for row, _ in invalid])
-        events, places = events.take(valid), places[valid]
-    return Decoded(events, places, sorted(refused.items()))
+    return Sifted(events, places, sorted(refused.items())).without(refusals(events))
+
+
+def decode_predictions(values: Values, framing: Framing = SINGLE_OBJECT) -> Sifted:
+    """Values from the predictions topic as PREDICTIONS. The answers among them are passed over."""
+    refused: dict[int, str] = {}
+    parts = [
+        (_as_predictions(batch), rows)
+        for schema, (batch, rows) in _read_parts(values, (PREDICTION, ANSWER), framing, refused)
+        if schema is PREDICTION
+    ]
+    return Sifted(*in_order(parts, PREDICTIONS), sorted(refused.items()))
 
 
 def encode_events(events: pa.RecordBatch, framing: Framing = SINGLE_OBJECT) -> list[bytes]:
     """A value for each row of EVENTS."""
     values = np.empty(len(events), object)
     for schema, (records, rows) in from_events(events):
-        values[rows] = write_columns(schema, records, framing.header(schema))
+        values[rows] = np.array(write_columns(schema, records, framing.header(schema)), object)
     return values.tolist()
 
 
 def encode_predictions(predictions: pa.RecordBatch, framing: Framing = SINGLE_OBJECT) -> list[bytes]:
     """A value for each row of PREDICTIONS."""
-    return write_columns(PREDICTION, predictions, framing.header(PREDICTION))
+    return write_columns(PREDICTION, with_kind_names(predictions), framing.header(PREDICTION))
+
+
+def prediction_keys(predictions: pa.RecordBatch) -> list[bytes]:
+    """The Kafka key of each row of PREDICTIONS: its anchor's type, the byte 0x1f, and its id."""
+    entities = predictions["entities"]
+    _, types, ids = entities.values.take(entities.offsets[:-1]).flatten()
+    keys = pc.binary_join_element_wise(types, ids, _KEY_SEPARATOR)
+    return keys.view(pa.binary()).to_numpy(zero_copy_only=False).tolist()
 
 
 def to_batch(records: Iterable[Event]) -> pa.RecordBatch:
     """Typed records as EVENTS. Raises BadRecord if one is invalid."""
-    events, _, refused = decode_events([encode(record) for record in records])
+    rows = EventRows()
+    for record in records:
+        rows.append(record)
+    events, _, refused = rows.finish()
     if refused:
         raise BadRecord("record {}: {}".format(*refused[0]))
-    return events
+    return with_event_ids(events)
 
 
-def _size_refusal(value: bytes | None) -> str | None:
-    if value is None:
-        return "the value is null"
-    if len(value) > MAX_RECORD_BYTES:
-        return f"the record has {len(value):,} bytes, and the limit is {MAX_RECORD_BYTES:,}"
-    return None
+def _as_predictions(records: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [kinds_named(records[name]) if name == "kind" else records[name] for name in PREDICTIONS.names]
+    return pa.RecordBatch.from_arrays(columns, schema=PREDICTIONS)
 
 
-def _by_header(values: Sequence[bytes | None], refused: dict[int, str]) -> dict[bytes, list[int]]:
-    positions = defaultdict(list)
+def _read_parts(
+    values: Values,
+    expected: tuple[Format, ...],
+    framing: Framing,
+    refused: dict[int, str],
+    limit: int = 2**31,
+) -> Iterator[tuple[Format, Part]]:
+    """A batch for each header among the values. Adds the unreadable ones to `refused`."""
+    groups: dict[bytes, list[int]] = defaultdict(list)
     for position, value in enumerate(values):
-        if reason := _size_refusal(value):
-            refused[position] = reason
-        elif value is not None:
-            positions[header_of(value)].append(position)
-    return positions
-
-
-def _decode_alike(
-    header: bytes, bodies: list[bytes], positions: list[int], framing: Framing, refused: dict[int, str]
-) -> Part:
-    writer = framing.writer(header)
-    schema = reader_for(writer)
-    if schema not in (GRAPH_EVENT, INTERACTION, LABEL):
-        raise BadRecord(f"expected a graph event, an interaction or a label, not {schema.name}")
-    records, faults = read_columns(schema, bodies)
-    refused.update((positions[index], reason) for index, reason in faults.items())
-    return to_events(schema, records), np.delete(np.array(positions), list(faults))
+        if value is None or len(value) > limit:
+            refused[position] = str(size_refusal(value))
+        else:
+            groups[header_of(value)].append(position)
+    for header, positions in groups.items():
+        try:
+            writer = framing.writer(header)
+            schema = reader_for(writer)
+            if schema not in expected:
+                raise BadRecord(f"a {schema.name} does not belong on this topic")
+        except BadRecord as error:
+            refused.update(dict.fromkeys(positions, str(error)))
+            continue
+        alike = [values[position] or b"" for position in positions]
+        records, faults = read_columns(schema, alike, len(header), writer)
+        refused.update((positions[index], reason) for index, reason in faults.items())
+        yield schema, (records, np.delete(positions, list(faults)) if faults else np.array(positions))

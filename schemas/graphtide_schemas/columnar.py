@@ -1,60 +1,92 @@
-"""Between Avro bodies and Arrow batches with the same fields. An enum is its index."""
+"""Between many Avro bodies and one Arrow batch with the same fields, through pyruhvro.
+
+It reads each body from its own buffer, so a damaged one cannot shift its neighbours. It checks neither that
+text is UTF-8 nor that a body ends where its record does, so both are checked here.
+"""
 
 import json
+from collections.abc import Iterator
 from functools import cache
-from typing import Any
 
 import pyarrow as pa
+import pyruhvro
 
 from graphtide_schemas.formats import BadRecord, Format
 
-_PRIMITIVES = {
-    "boolean": pa.bool_(),
-    "int": pa.int32(),
-    "long": pa.int64(),
-    "float": pa.float32(),
-    "double": pa.float64(),
-    "string": pa.string(),
-}
+# Appended to each body, and read back as one more field only if the record ended exactly there.
+_END = b"\x10\x7fend\x01of\x02"
+_END_TEXT = pa.scalar(_END[1:].decode())
 
 
 @cache
 def arrow_schema(schema: Format) -> pa.Schema:
-    return pa.schema(_arrow_type(json.loads(schema.canonical), dict(_PRIMITIVES)))
+    """Enums are strings, and times integers."""
+    return pyruhvro.avro_to_arrow_schema(schema.canonical)
 
 
-def _arrow_type(node: Any, named: dict[str, pa.DataType]) -> pa.DataType:
-    if isinstance(node, str):
-        return named[node]
-    if isinstance(node, list):
-        return _arrow_type(node[1], named)
-    if node["type"] == "array":
-        return pa.list_(_arrow_type(node["items"], named))
-    if node["type"] == "enum":
-        return pa.int32()
-    named[node["name"]] = pa.struct([(f["name"], _arrow_type(f["type"], named)) for f in node["fields"]])
-    return named[node["name"]]
+def read_columns(
+    schema: Format, values: list[bytes], skip: int, writer: Format
+) -> tuple[pa.RecordBatch, dict[int, str]]:
+    """The readable values as rows, and why each other one is not, by its position.
 
-
-@cache
-def _indexed(schema: Format) -> Format:
-    return Format(
-        json.dumps(json.loads(schema.canonical, object_hook=lambda n: "int" if "symbols" in n else n))
-    )
-
-
-def read_columns(schema: Format, bodies: list[bytes]) -> tuple[pa.RecordBatch, dict[int, str]]:
-    """The readable bodies as rows, and why each other one is not, by its position."""
-    rows, faults = [], {}
-    plain = _indexed(schema)
-    for position, body in enumerate(bodies):
-        try:
-            rows.append(plain.read(body, plain))
-        except BadRecord as error:
-            faults[position] = str(error)
-    return pa.RecordBatch.from_pylist(rows, arrow_schema(schema)), faults
+    A value's body starts after `skip` bytes, and `writer` wrote it.
+    """
+    faults: dict[int, str] = {}
+    if writer.canonical == schema.canonical:
+        bodies = [value[skip:] + _END for value in values]
+    else:
+        bodies = list(_resolved(schema, values, skip, writer, faults))
+    batches = list(_read_halving(schema, bodies, 0, faults)) or [_read(schema, [])]
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches), faults
 
 
 def write_columns(schema: Format, records: pa.RecordBatch, header: bytes) -> list[bytes]:
-    plain = _indexed(schema)
-    return [header + plain.write(row) for row in records.to_pylist()]
+    if len(records) == 0:
+        return []
+    (bodies,) = pyruhvro.serialize_record_batch(records, schema.canonical, 1)
+    return [header + body for body in bodies.to_numpy(zero_copy_only=False).tolist()]
+
+
+def _resolved(
+    schema: Format, values: list[bytes], skip: int, writer: Format, faults: dict[int, str]
+) -> Iterator[bytes]:
+    """Only fastavro resolves one schema to another. An empty body keeps a failure's place."""
+    for position, value in enumerate(values):
+        try:
+            yield schema.write(schema.read(value[skip:], writer)) + _END
+        except BadRecord as error:
+            faults[position] = str(error)
+            yield b""
+
+
+def _read_halving(
+    schema: Format, bodies: list[bytes], first: int, faults: dict[int, str]
+) -> Iterator[pa.RecordBatch]:
+    """One bad body fails a whole call, so halve until it stands alone."""
+    try:
+        yield _read(schema, bodies)
+    except ValueError as error:
+        if len(bodies) == 1:
+            faults.setdefault(first, f"not a valid {schema.name}: {error!s:.200}")
+            return
+        half = len(bodies) // 2
+        yield from _read_halving(schema, bodies[:half], first, faults)
+        yield from _read_halving(schema, bodies[half:], first + half, faults)
+
+
+def _read(schema: Format, bodies: list[bytes]) -> pa.RecordBatch:
+    records = pyruhvro.deserialize_array(bodies, _with_end(schema))
+    if not records["end"].equals(pa.repeat(_END_TEXT, len(records))):
+        raise ValueError("it is cut short or has bytes left over")
+    try:
+        records.validate(full=True)
+    except pa.ArrowInvalid:
+        raise ValueError("it holds text that is not UTF-8") from None
+    return records
+
+
+@cache
+def _with_end(schema: Format) -> str:
+    record = json.loads(schema.canonical)
+    record["fields"].append({"name": "end", "type": "string"})
+    return json.dumps(record)

@@ -7,9 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphtide_schemas.columns import ATTRIBUTE, ENTITY, EVENTS, PARTICIPANT
+from graphtide_schemas.event_ids import NO_ID
 from graphtide_schemas.formats import GRAPH_EVENT, INTERACTION, LABEL, Format
 from graphtide_schemas.kinds import NODE, SOURCE, TARGET, Kind
 
+_KIND_NAMES = pa.array([kind.name.lower() for kind in Kind])
 _ROLES = pa.array([SOURCE, TARGET, NODE])
 _SHARED = ("time", "event_id", "stream", "sequence")
 
@@ -19,22 +21,36 @@ Part = tuple[pa.RecordBatch, np.ndarray]
 
 def to_events(schema: Format, records: pa.RecordBatch) -> pa.RecordBatch:
     columns = {name: records[name] for name in _SHARED} | _TO_EVENTS[schema](records)
+    columns["event_id"] = records["event_id"].fill_null(NO_ID)
     return pa.RecordBatch.from_arrays([columns[name] for name in EVENTS.names], schema=EVENTS)
+
+
+def carriers(events: pa.RecordBatch) -> np.ndarray:
+    """0 for each graph event, 1 for an interaction and 2 for a label."""
+    return np.maximum(events["kind"].to_numpy() - Kind.UPDATE_EDGE, 0)
 
 
 def from_events(events: pa.RecordBatch) -> Iterator[tuple[Format, Part]]:
     """Split valid events by the schema that carries them."""
-    carriers = np.maximum(events["kind"].to_numpy() - Kind.UPDATE_EDGE, 0)
+    carrier = carriers(events)
     for index, (schema, convert) in enumerate(_FROM_EVENTS.items()):
-        if len(rows := (carriers == index).nonzero()[0]):
+        if len(rows := (carrier == index).nonzero()[0]):
             part = events if len(rows) == len(events) else events.take(rows)
             columns = {name: part[name] for name in _SHARED} | convert(part)
             yield schema, (pa.RecordBatch.from_pydict(columns), rows)
 
 
-def in_order(parts: Iterable[Part]) -> Part:
-    """Join batches of EVENTS, with the rows in the order of their places."""
-    parts = list(parts) or [(pa.RecordBatch.from_pylist([], EVENTS), np.zeros(0, np.int64))]
+def with_kind_names(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return batch.set_column(batch.schema.get_field_index("kind"), "kind", _KIND_NAMES.take(batch["kind"]))
+
+
+def kinds_named(names: pa.StringArray) -> pa.Int8Array:
+    return pc.index_in(names, _KIND_NAMES).cast(pa.int8())
+
+
+def in_order(parts: Iterable[Part], schema: pa.Schema) -> Part:
+    """Join batches, with the rows in the order of their places."""
+    parts = list(parts) or [(pa.RecordBatch.from_pylist([], schema), np.zeros(0, np.int64))]
     if len(parts) == 1:
         return parts[0]
     places = np.concatenate([places for _, places in parts])
@@ -78,9 +94,11 @@ def _read_graph_events(records: pa.RecordBatch) -> dict[str, pa.Array]:
     count = len(records)
     is_edge = records["target"].is_valid().to_numpy(zero_copy_only=False)
     rows, ends = np.column_stack([np.ones(count, bool), is_edge]).nonzero()
-    entities = pa.concat_arrays([records["source"], records["target"]]).take(rows + count * ends)
+    entities = pa.concat_arrays([records[end].cast(ENTITY) for end in ("source", "target")]).take(
+        rows + count * ends
+    )
     return {
-        "kind": records["kind"].cast(pa.int8(), safe=False),
+        "kind": kinds_named(records["kind"]),
         "relation": records["relation"],
         "participants": _lists(1 + is_edge, _participants(np.where(is_edge[rows], ends, 2), entities)),
         "attributes": _without_missing(records["attributes"]),
@@ -92,7 +110,8 @@ def _write_graph_events(events: pa.RecordBatch) -> dict[str, pa.Array]:
     return {
         "source": _entities(events["participants"], 0),
         "target": _entities(events["participants"], 1),
-        **{name: events[name] for name in ("kind", "relation", "attributes", "start")},
+        "kind": _KIND_NAMES.take(events["kind"]),
+        **{name: events[name] for name in ("relation", "attributes", "start")},
     }
 
 

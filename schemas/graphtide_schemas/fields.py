@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from numbers import Real
+from decimal import Decimal
 from typing import Any
 
 from graphtide_schemas import formats
-from graphtide_schemas.formats import Format
+from graphtide_schemas.formats import BadRecord, Format
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.queries import Answer, Query, Question, Ranked, Value, Wait
 from graphtide_schemas.records import (
@@ -29,13 +29,35 @@ Fields = dict[str, Any]
 Record = Event | Query | Answer | Prediction | DeadLetter
 
 
+_OPERATIONS = {kind: kind.name.lower() for kind in Kind if kind < Kind.INTERACTION}
+_MISUSE = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
+
+
 def to_fields(record: Record) -> tuple[Format, Fields]:
-    schema, convert = _WRITERS[type(record)]
-    return schema, convert(record)
+    try:
+        schema, convert = _WRITERS[type(record)]
+        return schema, convert(record)
+    except _MISUSE as error:
+        raise _unencodable(record, error) from None
+
+
+def to_body(record: Record) -> tuple[Format, bytes]:
+    schema, fields = to_fields(record)
+    try:
+        return schema, schema.write(fields)
+    except _MISUSE as error:
+        raise _unencodable(record, error) from None
 
 
 def from_fields(schema: Format, fields: Fields) -> Record:
-    return _READERS[schema.name](fields)
+    try:
+        return _READERS[schema.name](fields)
+    except OverflowError:
+        raise BadRecord("the time is outside the years 1 to 9999") from None
+
+
+def _unencodable(record: Record, error: Exception) -> BadRecord:
+    return BadRecord(f"cannot encode {record!r:.300}: {type(error).__name__} {error!s:.300}")
 
 
 def _entity(entity: Entity | str) -> Fields:
@@ -43,19 +65,22 @@ def _entity(entity: Entity | str) -> Fields:
     return {"type": entity_type, "id": entity_id}
 
 
-def value_field(value: Any) -> str:
-    """Which of an attribute's four values holds `value`."""
+def _attribute(name: str, value: Any) -> Fields:
+    if hasattr(value, "tolist"):  # numpy's scalars and arrays
+        value = value.tolist()
     if isinstance(value, str):
-        return "text"
+        return {"name": name, "text": value}
     if isinstance(value, bool):
-        return "boolean"
-    return "number" if isinstance(value, Real) else "vector"
+        return {"name": name, "boolean": value}
+    if isinstance(value, list | tuple):
+        return {"name": name, "vector": list(value)}
+    if isinstance(value, float | int | Decimal):
+        return {"name": name, "number": float(value)}
+    raise TypeError(f"attribute {name!r} is not a number, a boolean, a string or a list of numbers")
 
 
 def _attributes(attributes: Mapping[str, Any]) -> list[Fields]:
-    # `tolist` turns numpy's scalars and arrays into Python's.
-    plain = ((name, each.tolist() if hasattr(each, "tolist") else each) for name, each in attributes.items())
-    return [{"name": name, value_field(value): value} for name, value in plain if value is not None]
+    return [_attribute(name, value) for name, value in attributes.items() if value is not None]
 
 
 def _read_attributes(attributes: list[Fields]) -> dict[str, Value]:
@@ -78,8 +103,10 @@ def _read_event(fields: Fields) -> Fields:
 
 
 def _graph_event(event: GraphEvent) -> Fields:
+    if event.kind not in _OPERATIONS:
+        raise ValueError("a graph event's kind is one of Kind.ADD_NODE to Kind.UPDATE_EDGE")
     return _event(event) | {
-        "kind": Kind(event.kind).name.lower(),
+        "kind": _OPERATIONS[event.kind],
         "source": _entity(event.source),
         "target": None if event.target is None else _entity(event.target),
         "relation": event.relation,
@@ -115,8 +142,11 @@ def _read_interaction(fields: Fields) -> Interaction:
 
 
 def _label(label: Label) -> Fields:
-    value = {"text" if isinstance(label.value, str) else "number": label.value}
-    return _event(label) | {"entity": _entity(label.entity), "target": label.target, **value}
+    value = {} if label.value is None else _attribute("value", label.value)
+    if value.keys() - {"name", "text", "number"}:
+        raise TypeError("a label's value is a class, as a string, or a number")
+    values = {name: value.get(name) for name in ("text", "number")}
+    return _event(label) | {"entity": _entity(label.entity), "target": label.target, **values}
 
 
 def _read_label(fields: Fields) -> Label:
@@ -133,7 +163,7 @@ def _query(query: Query) -> Fields:
 
 
 def _read_query(fields: Fields) -> Query:
-    typed = {
+    typed: Fields = {
         "question": Question(fields["question"]),
         "entities": tuple(Entity(**each) for each in fields["entities"]),
         "kind": fields["kind"] and Kind[fields["kind"].upper()],
@@ -163,7 +193,7 @@ def _answer(answer: Answer) -> Fields:
 
 
 def _read_answer(fields: Fields) -> Answer:
-    typed = {
+    typed: Fields = {
         "question": Question(fields["question"]),
         "ranked": _read_ranked(fields["ranked"]),
         "wait": fields["wait"] and Wait(**fields["wait"]),
@@ -181,7 +211,8 @@ def _belief(belief: Belief) -> Fields:
 
 
 def _read_belief(fields: Fields) -> Belief:
-    return Belief(**fields | {"classes": {each["label"]: each["probability"] for each in fields["classes"]}})
+    typed: Fields = {"classes": {each["label"]: each["probability"] for each in fields["classes"]}}
+    return Belief(**fields | typed)
 
 
 def _prediction(prediction: Prediction) -> Fields:
@@ -195,8 +226,8 @@ def _prediction(prediction: Prediction) -> Fields:
     }
 
 
-def _read_prediction(fields: Fields) -> Prediction:
-    typed = {
+def read_prediction(fields: Fields) -> Prediction:
+    typed: Fields = {
         "time": to_datetime(fields["time"]),
         "kind": Kind[fields["kind"].upper()],
         "entities": tuple(Participant(**each) for each in fields["entities"]),
@@ -216,7 +247,7 @@ _CONVERSIONS: list[tuple[type, Format, Callable[[Any], Fields], Callable[[Fields
     (Label, formats.LABEL, _label, _read_label),
     (Query, formats.QUERY, _query, _read_query),
     (Answer, formats.ANSWER, _answer, _read_answer),
-    (Prediction, formats.PREDICTION, _prediction, _read_prediction),
+    (Prediction, formats.PREDICTION, _prediction, read_prediction),
     (DeadLetter, formats.DEAD_LETTER, asdict, lambda fields: DeadLetter(**fields)),
 ]
 _WRITERS = {record: (schema, write) for record, schema, write, _ in _CONVERSIONS}

@@ -21,7 +21,7 @@ class BadRecord(GraphtideError):
     """The fault of one record, which trying again cannot mend."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Format:
     """One Avro schema. Its canonical form has no logical types, so times stay integers."""
 

@@ -3,15 +3,12 @@
 import polars as pl
 import pyarrow as pa
 
-from graphtide_schemas.kinds import Kind
-
-_KIND_NAMES = [kind.name.lower() for kind in Kind]
+from graphtide_schemas.event_columns import with_kind_names
 
 
 def prediction_lines(predictions: pa.RecordBatch) -> str:
     """A line for each row of PREDICTIONS, with the kind by name and the time in ISO 8601, UTC."""
-    frame = pl.DataFrame(predictions).with_columns(
+    frame = pl.DataFrame(with_kind_names(predictions)).with_columns(
         pl.col("time").cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.6fZ"),
-        pl.col("kind").replace_strict(range(len(Kind)), _KIND_NAMES, return_dtype=pl.String),
     )
     return frame.write_ndjson()

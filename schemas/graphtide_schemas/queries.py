@@ -68,5 +68,3 @@ class Answer:
     causes: tuple[Ranked, ...] = ()  # what moved a belief most
     flags: tuple[str, ...] = ()
     error: str | None = None  # why the query has no answer
-    part: int = 0
-    parts: int = 1  # a question about the whole graph is answered in one part for each shard

@@ -152,6 +152,10 @@ class DeadLetter:
     value: bytes | None = None
     omitted_bytes: int = 0
 
+    @property
+    def place(self) -> str:
+        return f"{self.topic}/{self.partition}@{self.offset}"
+
     def cut_to(self, limit: int) -> "DeadLetter":
         """Keep at most `limit` bytes of key and value together, so that it fits its topic."""
         key = self.key and self.key[:limit]

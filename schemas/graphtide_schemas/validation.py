@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,22 @@ _VALUES = ("number", "boolean", "text", "vector")
 Fault = tuple[np.ndarray, str]
 
 
+class Sifted(NamedTuple):
+    """What became of a list of records."""
+
+    events: pa.RecordBatch  # the valid ones, in the order given
+    positions: np.ndarray  # of each row, in the list
+    refused: list[tuple[int, str]]  # the position of each bad one, and the reason
+
+    def without(self, invalid: list[tuple[int, str]]) -> "Sifted":
+        """Refuse some more, given by row and reason."""
+        if not invalid:
+            return self
+        refused = self.refused + [(int(self.positions[row]), reason) for row, reason in invalid]
+        kept = np.delete(np.arange(len(self.events)), [row for row, _ in invalid])
+        return Sifted(self.events.take(kept), self.positions[kept], sorted(refused))
+
+
 def refusals(events: pa.RecordBatch) -> list[tuple[int, str]]:
     """The invalid rows of a batch of EVENTS, in order, each with the first thing found wrong with it."""
     reasons: dict[int, str] = {}
@@ -44,6 +61,14 @@ def refusals(events: pa.RecordBatch) -> list[tuple[int, str]]:
             if faulty.any():
                 _blame_rows(lists, faulty.nonzero()[0], reason, reasons)
     return sorted(reasons.items())
+
+
+def size_refusal(value: bytes | None) -> str | None:
+    if value is None:
+        return "the value is null"
+    if len(value) > MAX_RECORD_BYTES:
+        return f"the record has {len(value):,} bytes, and the limit is {MAX_RECORD_BYTES:,}"
+    return None
 
 
 def query_refusal(query: Query) -> str | None:

@@ -14,7 +14,12 @@ COMMANDS: dict[str, str] = {
     "init": "Files",
     "train": "Files",
     "score": "Files",
+    "evaluate": "Files",
     "broker": "Kafka",
+    "publish": "Kafka",
+    "subscribe": "Kafka",
+    "ask": "Kafka",
+    "dead_letters": "Operations",
 }
 
 

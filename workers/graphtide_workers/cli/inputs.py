@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 FILE_HELP = "Events as CSV (gzipped too), Parquet or JSON Lines."
 File = Annotated[Path, typer.Argument(metavar="FILE", help=FILE_HELP, show_default=False)]
+Bootstrap = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Kafka. Default: 127.0.0.1:9092.")]
 Config = Annotated[
     Path | None,
     typer.Option("--config", "-c", help="Settings as TOML. GRAPHTIDE_* variables override it."),

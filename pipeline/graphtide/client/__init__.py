@@ -1,0 +1,1 @@
+"""What producers and consumers use. Needs neither torch nor Faust."""

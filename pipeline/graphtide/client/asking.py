@@ -1,0 +1,77 @@
+"""Asks the workers a question and waits for the answer."""
+
+import threading
+import time
+import uuid
+from dataclasses import replace
+from typing import Self
+
+from graphtide.client.connection import as_settings, create_topics, public_topics
+from graphtide.client.reading import Reader
+from graphtide.client.sending import Sender
+from graphtide.registry import framing_for
+from graphtide.settings import Settings
+from graphtide_schemas.codec import decode, decode_query, encode
+from graphtide_schemas.errors import GraphtideError
+from graphtide_schemas.queries import Answer, Query
+
+
+class NoAnswer(GraphtideError, TimeoutError):
+    """No worker answered in time."""
+
+
+class QueryFailed(GraphtideError):
+    """The workers say why the query has no answer."""
+
+
+class Client:
+    """Asks through the queries topic. Threads may share one, and take turns."""
+
+    def __init__(self, settings: Settings | str | None = None) -> None:
+        self._settings = settings = as_settings(settings)
+        create_topics(settings, public_topics(settings))
+        self._framing = framing_for(settings)
+        self._sender = Sender(settings)
+        self._reader = Reader(settings, settings.topics.predictions, latest=True)
+        self._reader.pause()
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def ask(self, query: Query, timeout: float = 30) -> Answer:
+        """The answer, from the graph as the workers have it when the query reaches them."""
+        deadline = time.monotonic() + timeout
+        query = replace(query, query_id=query.query_id or uuid.uuid4().hex)
+        value = encode(query, self._framing)
+        decode_query(value, self._framing)  # refuses here what the workers would dead-letter
+        with self._lock:
+            self._reader.skip_to_end(timeout)
+            try:
+                key = query.query_id.encode()
+                self._sender.send(self._settings.topics.queries, key, [value])
+                answer = self._await(key, deadline)
+            finally:
+                self._reader.pause()  # or the whole stream of predictions would be fetched between questions
+        if answer is None:
+            raise NoAnswer(f"No answer within {timeout:g} s. Is `graphtide worker` running, and caught up?")
+        if answer.error is not None:
+            raise QueryFailed(answer.error)
+        return answer
+
+    def _await(self, key: bytes, deadline: float) -> Answer | None:
+        while (left := deadline - time.monotonic()) > 0:
+            for message in self._reader.fetch(left):
+                if message.key() == key:
+                    record = decode(message.value(), self._framing)
+                    if isinstance(record, Answer):
+                        return record
+            self._sender.poll()
+            self._sender.raise_failures()
+        return None

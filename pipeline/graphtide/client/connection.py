@@ -1,0 +1,100 @@
+"""Reaching the cluster, and saying why when that fails."""
+
+import logging
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from graphtide.settings import Settings, load_settings
+from graphtide_schemas.errors import GraphtideError
+
+CONNECT_SECONDS = 10.0
+LARGE_RECORD_BYTES = 16 << 20  # a prediction or a dead letter may be larger than the record that caused it
+
+_log = logging.getLogger("graphtide.kafka")
+_log.addHandler(logging.NullHandler())
+
+
+class KafkaUnavailable(GraphtideError):
+    """The cluster cannot be reached, or turns this client away."""
+
+
+class Topic(NamedTuple):
+    name: str
+    partitions: int
+    config: Mapping[str, str] = {}
+
+
+def as_settings(settings: Settings | str | None) -> Settings:
+    """A string is the bootstrap servers; the rest then comes from the usual file and variables."""
+    return settings if isinstance(settings, Settings) else load_settings(None, {"kafka.bootstrap": settings})
+
+
+def client_config(settings: Settings, **more: Any) -> dict[str, Any]:
+    return settings.kafka.confluent_config() | {"logger": _log} | more
+
+
+def public_topics(settings: Settings) -> list[Topic]:
+    """The topics that clients write or read."""
+    topics = settings.topics
+    large = {"max.message.bytes": str(LARGE_RECORD_BYTES)}
+    return [
+        *(Topic(name, topics.partitions) for name in topics.inputs),
+        Topic(topics.predictions, topics.partitions, large),
+        Topic(topics.dead_letters, 1, large),
+    ]
+
+
+def create_topics(settings: Settings, topics: Iterable[Topic], timeout: float = CONNECT_SECONDS) -> None:
+    """Create those that are missing, and return when all are served. Whoever comes first does it."""
+    errors: list[KafkaError] = []
+    admin = AdminClient(client_config(settings, error_cb=errors.append))
+    present = _served_topics(admin, errors, settings, timeout)
+    replication = settings.topics.replication or -1
+    missing = [
+        NewTopic(name, partitions, replication, config=dict(config))
+        for name, partitions, config in topics
+        if name not in present
+    ]
+    for name, created in (admin.create_topics(missing, request_timeout=30) if missing else {}).items():
+        try:
+            created.result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise GraphtideError(f"Cannot create the topic {name}: {error.args[0].str()}") from None
+    deadline = time.monotonic() + timeout
+    while absent := {each.topic for each in missing} - present:
+        if time.monotonic() > deadline:
+            raise KafkaUnavailable(f"Kafka does not serve the topic {min(absent)}")
+        time.sleep(0.02)
+        present = _served_topics(admin, errors, settings, timeout)
+
+
+def _served_topics(
+    admin: AdminClient, errors: list[KafkaError], settings: Settings, timeout: float
+) -> set[str]:
+    deadline = time.monotonic() + timeout
+    patience = 0.25
+    while True:
+        try:
+            topics = admin.list_topics(timeout=patience).topics
+        except KafkaException:
+            admin.poll(0)
+        else:
+            return {
+                name
+                for name, topic in topics.items()
+                if topic.error is None and all(each.leader >= 0 for each in topic.partitions.values())
+            }
+        causes = [each for each in errors if each.code() != KafkaError._ALL_BROKERS_DOWN]
+        turned_away = [
+            each for each in causes if each.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
+        ]
+        if turned_away or time.monotonic() > deadline:
+            cause = (turned_away or causes)[-1].str() if causes else "no answer"
+            hint = "" if turned_away else "\nSet kafka.bootstrap, or start one with `graphtide broker`."
+            raise KafkaUnavailable(f"Cannot connect to Kafka at {settings.kafka.bootstrap}: {cause}{hint}")
+        patience = min(2 * patience, max(deadline - time.monotonic(), 0.25))

@@ -1,0 +1,141 @@
+"""A consumer of one topic that sees only committed records."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Self
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+
+from graphtide.client.connection import CONNECT_SECONDS, KafkaUnavailable, client_config
+from graphtide.settings import Settings
+
+_FETCH_RECORDS = 4096
+_WAIT_SECONDS = 0.1
+_STALL_SECONDS = 60
+_NOT_ASSIGNED = -1
+_CLIENT_SIDE = 0  # librdkafka's own errors have negative codes; it recovers from those that are not fatal
+
+
+class Reader:
+    """Without a `group`, it reads every partition and remembers no offset."""
+
+    def __init__(
+        self, settings: Settings, topic: str, group: str | None = None, latest: bool = False
+    ) -> None:
+        self.topic = topic
+        self._group = group
+        self._consumer = Consumer(
+            client_config(settings)
+            | {
+                "group.id": group or settings.topics.named("readers"),  # never joined without `group`
+                "isolation.level": "read_committed",
+                "auto.offset.reset": "latest" if latest and group else "earliest",
+                "enable.auto.commit": group is not None,
+                "enable.auto.offset.store": False,
+                "enable.partition.eof": True,
+                "fetch.wait.max.ms": 100,
+                "fetch.queue.backoff.ms": 10,
+            }
+        )
+        self._unfinished = {_NOT_ASSIGNED}  # the partitions whose end has not been reached yet
+        if group:
+            self._consumer.subscribe([topic], on_assign=self._on_assign)
+        elif latest:
+            self.skip_to_end()
+        else:
+            self._assign([TopicPartition(topic, each, OFFSET_BEGINNING) for each in self._partitions])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def fetch(self, timeout: float = _WAIT_SECONDS) -> list[Message]:
+        """All that has arrived, as soon as anything has."""
+        first = self._consumer.poll(max(0.0, min(timeout, _WAIT_SECONDS)))
+        if first is None:
+            return []
+        messages = [first, *self._consumer.consume(_FETCH_RECORDS - 1, 0)]
+        return [each for each in messages if each.error() is None or self._note_error(each)]
+
+    def batches(self, idle: float | None = None) -> Iterator[list[Message]]:
+        """Ends when it has caught up, and nothing has come for `idle` seconds."""
+        last = time.monotonic()
+        while True:
+            if messages := self.fetch():
+                yield messages
+                last = time.monotonic()
+            elif idle is None:
+                continue
+            elif time.monotonic() - last >= idle + (_STALL_SECONDS if self._unfinished else 0):
+                if self._unfinished:
+                    raise KafkaUnavailable(f"Kafka stopped answering before the end of {self.topic}")
+                return
+
+    def done_with(self, message: Message) -> None:
+        """The group goes on after this record next time."""
+        if self._group:
+            try:
+                self._consumer.store_offsets(message)
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError._STATE:  # another member has the partition now
+                    raise
+
+    def pause(self) -> None:
+        self._consumer.unassign()
+
+    def skip_to_end(self, timeout: float = CONNECT_SECONDS) -> None:
+        """Read exactly what is committed from now on."""
+        with self._explained():
+            # Asked for now: left to the consumer, the end would be looked up some time later.
+            places = [TopicPartition(self.topic, each, OFFSET_END) for each in self._partitions]
+            self._assign(self._consumer.offsets_for_times(places, timeout))
+
+    def _assign(self, places: list[TopicPartition]) -> None:
+        self._consumer.assign(places)
+        self._on_assign(self._consumer, places)
+
+    @cached_property
+    def _partitions(self) -> list[int]:
+        with self._explained():
+            found = self._consumer.list_topics(self.topic, CONNECT_SECONDS).topics[self.topic]
+            if found.error:
+                raise KafkaException(found.error)
+        return list(found.partitions)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as error:
+            raise KafkaUnavailable(f"Cannot read {self.topic}: {error.args[0].str()}") from None
+
+    def _on_assign(self, _: Consumer, places: list[TopicPartition]) -> None:
+        self._unfinished = {place.partition for place in places}
+
+    def _note_error(self, message: Message) -> bool:
+        error = message.error()
+        assert error is not None
+        if error.code() == KafkaError._PARTITION_EOF:
+            self._unfinished.discard(message.partition())
+        elif error.fatal() or error.code() > _CLIENT_SIDE:
+            raise KafkaUnavailable(f"Cannot read {self.topic}: {error.str()}")
+        return False
+
+
+def place_of(message: Message) -> str:
+    return f"{message.topic()}/{message.partition()}@{message.offset()}"

@@ -1,0 +1,121 @@
+"""`graphtide subscribe`: predictions as they come, as a table or as JSON Lines."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from graphtide_schemas.kinds import DEFAULT_TYPE, Kind
+from graphtide_workers.cli.inputs import Bootstrap, Config
+from graphtide_workers.cli.terminal import note, plain
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from graphtide.client.subscriber import Subscriber
+
+KindName = StrEnum("KindName", [kind.name for kind in Kind if kind != Kind.LABEL])  # type: ignore[misc]
+
+_LAYOUT = "{:<19}  {:<16}  {:<26}  {:>9}  {:>8}  {:<20}  {}"
+_HEADINGS = ("time (UTC)", "event", "entities", "rate/s", "anomaly", "next partners", "notes")
+_NAMES_SHOWN = 3
+
+
+def subscribe(
+    entity: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Only events with this entity. May be repeated.")
+    ] = None,
+    entity_type: Annotated[
+        str | None, typer.Option("--type", metavar="TYPE", help="Only with an entity of this type.")
+    ] = None,
+    kind: Annotated[list[KindName] | None, typer.Option(help="Only this kind. May be repeated.")] = None,
+    min_anomaly: Annotated[
+        float, typer.Option(min=0, max=1, help="0.999 keeps about 1 in 1,000 usual events.")
+    ] = 0,
+    as_json: Annotated[
+        bool | None, typer.Option("--json/--table", help="Default: a table on a terminal, else JSON Lines.")
+    ] = None,
+    latest: Annotated[bool, typer.Option("--latest", help="Skip the predictions made before now.")] = False,
+    group: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Resume where this group stopped, and share its work.")
+    ] = None,
+    count: Annotated[int | None, typer.Option("--count", "-n", min=1, help="Stop after so many.")] = None,
+    idle: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="Stop when nothing comes for this long.")
+    ] = None,
+    bootstrap: Bootstrap = None,
+    config: Config = None,
+) -> None:
+    """Print committed predictions, from the first that Kafka has kept, until Ctrl-C."""
+    import numpy as np
+
+    from graphtide.client.filters import matching
+    from graphtide.client.subscriber import Subscriber
+    from graphtide.settings import load_settings
+    from graphtide_schemas.json_lines import prediction_lines
+
+    settings = load_settings(config, {"kafka.bootstrap": bootstrap})
+    kinds = [Kind[each.name] for each in kind or ()]
+    as_json = not sys.stdout.isatty() if as_json is None else as_json
+    left = count or sys.maxsize
+    with suppress(KeyboardInterrupt), Subscriber(settings, group=group, latest=latest, idle=idle) as source:
+        if not as_json:
+            print(_LAYOUT.format(*_HEADINGS), flush=True)
+        for batch in _readable(source):
+            rows = np.flatnonzero(matching(batch, entity or (), entity_type, kinds, min_anomaly))[:left]
+            if len(rows):
+                chosen = batch.take(rows)
+                text = prediction_lines(chosen) if as_json else "".join(_table_lines(chosen))
+                sys.stdout.buffer.write(text.encode())
+                sys.stdout.flush()
+            if (left := left - len(rows)) == 0:
+                source.put_back(len(batch) - 1 - int(rows[-1]))
+                break
+
+
+def _readable(source: "Subscriber") -> Iterator["pa.RecordBatch"]:
+    from graphtide_schemas.formats import BadRecord
+
+    while True:
+        try:
+            yield from source.batches()
+            return
+        except BadRecord as error:
+            note(str(error))
+
+
+def _table_lines(predictions: "pa.RecordBatch") -> Iterator[str]:
+    from graphtide_schemas.records import to_datetime
+
+    for row in predictions.drop_columns("embeddings").to_pylist():
+        kind = Kind(row["kind"])
+        event = [kind.name.lower()] if kind != Kind.INTERACTION or not row["relation"] else []
+        beliefs = [_belief(each) for each in row["beliefs"][:_NAMES_SHOWN]]
+        cells = (
+            to_datetime(row["time"]).isoformat(" ")[:19],
+            " ".join([*event, row["relation"]]),
+            _names(row["entities"]),
+            f"{row['intensity']:.2e}",
+            f"{row['anomaly']:.5f}",
+            _names(row["next_partners"]),
+            "; ".join([*row["flags"], *row["reasons"], *beliefs]),
+        )
+        yield _LAYOUT.format(*map(plain, cells)).rstrip() + "\n"
+
+
+def entity_name(entity_type: str, entity_id: str) -> str:
+    return entity_id if entity_type == DEFAULT_TYPE else f"{entity_type} {entity_id}"
+
+
+def _names(entities: list[dict[str, Any]]) -> str:
+    names = ", ".join(entity_name(each["type"], each["id"]) for each in entities[:_NAMES_SHOWN])
+    return names + (f" +{len(entities) - _NAMES_SHOWN}" if len(entities) > _NAMES_SHOWN else "")
+
+
+def _belief(belief: dict[str, Any]) -> str:
+    value = f"{belief['value']:.3g}"
+    estimate = value if belief["label"] is None else f"{belief['label']} ({value})"
+    return f"{entity_name(belief['type'], belief['id'])} {belief['target']}: {estimate}"
