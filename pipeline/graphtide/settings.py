@@ -243,13 +243,15 @@ def _describe(problem: Mapping[str, Any], sources: dict[str, str], path: str | P
     key = ".".join(map(str, problem["loc"]))
     places = [source for name, source in sources.items() if f"{name}.".startswith(f"{key}.")]
     unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
-    message = _unknown_key(key) if unknown else problem["msg"].removeprefix("Value error, ")
+    message = _unknown_key(key, places) if unknown else problem["msg"].removeprefix("Value error, ")
     return f"{key} (from {', '.join(places) or path}): {message}"
 
 
-def _unknown_key(key: str) -> str:
+def _unknown_key(key: str, places: list[str]) -> str:
     known = []
     for name, value in Settings().model_dump().items():
         known += [f"{name}.{inner}" for inner in value] if isinstance(value, dict) else [name]
     close = get_close_matches(key, known, n=1)
+    if close and any(place.startswith(VARIABLE_PREFIX) for place in places):
+        close = [VARIABLE_PREFIX + close[0].upper().replace(".", "__")]
     return f"no such setting; did you mean {close[0]}?" if close else "no such setting"

@@ -1,0 +1,25 @@
+"""Plain reads and writes of a topic, as another program would do them."""
+
+from confluent_kafka import Producer
+
+from graphtide.client.connection import create_topics, public_topics
+from graphtide.client.reading import Reader
+from graphtide.settings import Settings
+
+
+def client_settings(bootstrap, prefix, partitions=1, kafka=None, **more):
+    topics = {"prefix": prefix, "partitions": partitions}
+    return Settings(kafka={"bootstrap": bootstrap, **(kafka or {})}, topics=topics, **more)
+
+
+def write_values(settings, topic, values, key=b"key"):
+    create_topics(settings, public_topics(settings))
+    producer = Producer(settings.kafka.confluent_config())
+    for value in values:
+        producer.produce(topic, value, key)
+    assert producer.flush(30) == 0
+
+
+def read_messages(settings, topic):
+    with Reader(settings, topic) as reader:
+        return [message for messages in reader.batches(idle=0) for message in messages]
