@@ -69,7 +69,7 @@ class Columns(Declaration):
     event_id: str | None = None
     roles: dict[str, str] = {}  # role to column, in place of source and target
     interaction: str | None = None  # the type of every row, when there is no relation column
-    list_separator: str = Field("|", min_length=1)
+    list_separator: str = Field(default="|", min_length=1)
     attributes: dict[str, Sort] = {}
     ignore: tuple[str, ...] = ()
     names: tuple[str, ...] = ()  # for a file without a header

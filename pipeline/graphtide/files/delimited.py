@@ -24,6 +24,7 @@ NAMES_BY_WIDTH = {  # as SNAP and KONECT publish their lists
     4: ("source", "target", "weight", "time"),
 }
 REMARK = re.compile(r"\s*($|[#%]|```|sep=.$)")
+LATE_REMARK = re.compile(r"\s*($|[#%](\s|[^,;\t|\d]*$)|```)")  # "#tag,bob" is a broken row, not a comment
 VALUE = re.compile(r"[+-]?\d[\d.,:/eETZ+ -]*")
 
 
@@ -51,8 +52,8 @@ def find_layout(name: str, text: bytes, given_names: Sequence[str], known: Seque
         cells = _split(line, delimiter)
         if REMARK.match(line) and not _is_data_despite_its_mark(line, cells, width):
             continue
-        is_known = len(cells) > 1 and not wanted.isdisjoint(cell.casefold() for cell in cells)
-        if is_known and (len(cells) >= width or not _has_values(cells)):
+        matches = len(wanted & {cell.casefold() for cell in cells})
+        if len(cells) > 1 and matches > _has_values(cells):  # one match beside a number may be an id
             header = (number, cells)
             break
         if len(cells) >= width and sum(map(bool, cells)) >= min(2, width):
@@ -115,7 +116,7 @@ def parse(name: str, text: bytes, layout: Layout) -> tuple[pl.DataFrame, np.ndar
     problems: list[str] = []
 
     def on_ragged_row(row: pyarrow.csv.InvalidRow) -> str:
-        if REMARK.match(row.text) or not row.text.strip(layout.delimiter + " "):
+        if LATE_REMARK.match(row.text) or not row.text.strip(layout.delimiter + " "):
             skipped.append(row.number - 1)
             return "skip"
         problems.append(
@@ -144,7 +145,7 @@ def parse(name: str, text: bytes, layout: Layout) -> tuple[pl.DataFrame, np.ndar
     if b'"' in text:
         breaks = frame.select(pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))).to_series()
         lines += (breaks.cum_sum() - breaks).to_numpy().astype(np.int32)
-    is_data = ~frame["0"].str.contains(r"^[#%](\s|$)")
+    is_data = ~frame["0"].is_in(["#", "%"] if layout.delimiter == " " else [])
     return (frame, lines) if is_data.all() else (frame.filter(is_data), lines[is_data.to_numpy()])
 
 

@@ -23,6 +23,7 @@ MEASURES = re.compile(
 TIME_WORDS = re.compile(r"time|timestamp|date|datetime|ts|at|when|epoch|created|sent")
 FEW_VALUES = 8  # a column with no more than these is a category
 ENOUGH_ROWS = 20  # to believe that ids which do not repeat never will
+MANY_ROWS = 10_000  # to believe it of several columns
 
 
 def _says(pattern: re.Pattern[str], column: str) -> bool:
@@ -62,7 +63,7 @@ def _holds_ids(table: Table, column: str) -> bool:
         return False
     if _says(re.compile("ids?"), column):
         return True
-    cells = cells.cast(pl.String)
+    cells = cells.cast(pl.String).str.strip_suffix(".0")
     is_measure = cells.str.contains(r"^(-\d+|-?\d*[.,]\d+|\[.*\]|(?i:true|false))$").any()
     is_prose = cells.str.count_matches(" ").sum() > 2 * len(cells)
     if is_measure or is_prose or _says(MEASURES, column):
@@ -114,7 +115,7 @@ def declare_interaction(
         and role not in many
         and list(types.values()).count(types[role]) == 1
         and types[role] not in ontology.entities
-    ][: len(ids) - 1]
+    ][: len(ids) - 1 if len(table.frame) >= MANY_ROWS else min(1, len(ids) - 1)]
     owner = next(iter(transient), None)
     entities = {
         types[role]: EntityType(transient=role in transient, attributes=attributes if role == owner else {})

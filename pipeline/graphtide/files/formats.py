@@ -123,7 +123,9 @@ def _table(
         filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
         if not filled.all():
             frame, lines = frame.filter(filled), lines[filled.to_numpy()]
-    return Table(name, frame, lines, unit, layout and layout.delimiter, bool(layout and layout.assumed_names))
+    if layout is None:
+        return Table(name, frame, lines, unit)
+    return Table(name, frame, lines, unit, layout.delimiter, layout.assumed_names)
 
 
 def _opened(title: str, cells: pl.Series) -> list[tuple[str, pl.Series]]:

@@ -54,6 +54,12 @@ def _labels(table: Table, ontology: Ontology) -> pl.DataFrame:
     if entity is None or label is None:
         raise table.lacks("columns 'entity' and 'label'")
     table.refuse(entity, table.frame[entity].is_null(), "should name an entity.")
+    if (
+        label.casefold() != "label"
+        and (table.frame[label].cast(pl.String) == label).any()
+        and entity != "entity"
+    ):
+        raise FileError(f"{table.name} seems to have no header. Start it with: entity,label")
     name = "label" if label.casefold() == "label" else label
     if name not in ontology.targets and len(ontology.targets) == 1:
         name = next(iter(ontology.targets))

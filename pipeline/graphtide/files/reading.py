@@ -47,9 +47,10 @@ def read_events(
     ontology = _with_roles(table, ontology, roles, guess)
     mapping = resolve(table, ontology)
     times = read_times(table, mapping.time, ontology.columns)
+    if table.assumed_names:
+        _check_assumed_time(table, mapping.time)
     order = np.argsort(times, kind="stable")
     if (times[1:] < times[:-1]).any():
-        _check_assumed_time(table, mapping.time)
         table, times = table.take(order), times[order]
     sorts = _sorts(table, mapping, ontology)
     undeclared = {name: sort for name, sort in sorts.items() if name not in ontology.attribute_sorts()}
@@ -97,12 +98,9 @@ def _check_assumed_time(table: Table, time: str) -> None:
     first, last = (
         table.frame[each].cast(pl.Float64, strict=False) for each in (table.frame.columns[0], time)
     )
-    if (
-        table.assumed_names
-        and not first.has_nulls()
-        and first.is_sorted()
-        and (first > last).sum() > len(last) / 2
-    ):
+    if first.has_nulls() or not first.is_sorted() or (first > last).sum() <= len(last) / 2:
+        return
+    if not last.is_sorted() or last[-1] < 1e8 < first[0]:
         raise table.error(
             0, "no header, and the time may be the first column. Give --names time,source,target."
         )

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from graphtide_schemas.columns import ATTRIBUTE, EVENTS, PARTICIPANT
 from graphtide_schemas.event_ids import with_event_ids
 
-Column = str | pa.Array  # one value for all rows, or one for each
+Column: TypeAlias = str | pa.Array  # one value for all rows, or one for each
 
 
 def arrow(cells: pl.Series) -> pa.Array:

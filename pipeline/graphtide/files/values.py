@@ -30,7 +30,7 @@ def ids(table: Table, column: str) -> pl.Series:
 
 def present(cells: pl.Series) -> pl.Series:
     """Text, with the usual marks of a missing value made null."""
-    return cells.set(cells.str.to_lowercase().is_in(MISSING).fill_null(False), None)  # type: ignore[arg-type]
+    return cells.set(cells.str.to_lowercase().is_in(MISSING).fill_null(False), None)
 
 
 def _read_with(cells: pl.Series, decimal: str) -> pl.Series:

@@ -43,7 +43,7 @@ class _Graph:
     def __init__(self, generator: random.Random) -> None:
         self.random = generator
         self.nodes: dict[str, list[Entity]] = {group: [] for group in MEAN_LEVEL}
-        self.edges: dict[str, list[tuple[Entity, Entity]]] = {group: [] for group in MEAN_LEVEL}
+        self.edges: dict[str, list[tuple[Entity, ...]]] = {group: [] for group in MEAN_LEVEL}
         self.born = 0
 
     def items(self, kind: Kind, group: str) -> int:
