@@ -21,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from graphtide.beliefs.options import BeliefOptions
 from graphtide.options import Capacity, Outputs
 from graphtide_schemas.errors import GraphtideError
 
@@ -172,6 +173,7 @@ class Settings(Section):
     shards: PositiveInt = 1
     outputs: Outputs = Outputs()
     capacity: Capacity = Capacity()
+    beliefs: BeliefOptions = BeliefOptions()
 
     @field_validator("outputs")
     @classmethod

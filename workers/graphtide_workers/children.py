@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,25 @@ _WATCHED = 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@" 3<&- </dev/null'
 
 
 class Child:
-    """A command in a session of its own, so that Ctrl-C reaches only the parent, which stops it in order."""
+    """A command in a session of its own, so that Ctrl-C reaches only the parent, which stops it in order.
+
+    Without a `log` file, its output goes where this process's does.
+    """
 
     def __init__(
-        self, command: Sequence[str], log: Path, environment: Mapping[str, str] | None = None, **options: Any
+        self,
+        command: Sequence[str],
+        log: Path | None,
+        environment: Mapping[str, str] | None = None,
+        **options: Any,
     ) -> None:
         self.log = log
-        with log.open("ab") as output:
+        with log.open("ab") if log else nullcontext() as output:
             self._process = subprocess.Popen(
                 ["sh", "-c", _WATCHED, "sh", *command],
                 stdin=subprocess.PIPE,
                 stdout=output,
-                stderr=subprocess.STDOUT,
+                stderr=output,
                 env={**os.environ, **(environment or {})},
                 start_new_session=True,
                 **options,
@@ -59,7 +67,7 @@ class Child:
         return self._process.returncode
 
     def log_tail(self, lines: int = 20) -> str:
-        return "\n".join(self.log.read_text(errors="replace").splitlines()[-lines:])
+        return "\n".join(self.log.read_text(errors="replace").splitlines()[-lines:]) if self.log else ""
 
 
 def free_port() -> int:

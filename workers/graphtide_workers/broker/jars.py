@@ -29,7 +29,7 @@ def kafka_classpath() -> str:
 
 
 def _fetch(coordinate: str, digest: str, jar: Path) -> None:
-    """The jar gets its name only when whole and checked, so an interrupted fetch leaves nothing to trip on."""
+    """The jar gets its name only when whole and checked, so an interrupted fetch does no harm."""
     from jgo.maven import MavenContext
 
     with tempfile.TemporaryDirectory(dir=jar.parent) as scratch:

@@ -51,6 +51,9 @@ _SINGLE_NODE = {
     "group.coordinator.threads": "1",
     "broker.heartbeat.interval.ms": "500",
     "broker.session.timeout.ms": "6000",
+    # A laptop is off for weeks at a time, and a rebuild reads the inputs from their start.
+    "log.retention.ms": "-1",
+    "offsets.retention.minutes": str(10 * 365 * 24 * 60),
     "num.network.threads": "2",
     "num.io.threads": "2",
     "background.threads": "2",

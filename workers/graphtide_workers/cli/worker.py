@@ -1,0 +1,52 @@
+"""`graphtide worker`"""
+
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphtide_workers.cli.inputs import Bootstrap, Config
+
+Shards = Annotated[int | None, typer.Option(min=1, help="How many parts the graph is in. Default: 1.")]
+OntologyFile = Annotated[
+    Path | None, typer.Option("--ontology", metavar="FILE", help="The ontology. Default: the model's.")
+]
+
+
+def worker(
+    model: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="From `graphtide train`. Default: the live one, or an untrained one."
+        ),
+    ] = None,
+    train: Annotated[
+        bool | None, typer.Option("--train/--no-train", help="Keep learning from the stream. Default: on.")
+    ] = None,
+    shards: Shards = None,
+    ontology: OntologyFile = None,
+    bootstrap: Bootstrap = None,
+    config: Config = None,
+) -> None:
+    """Turn published events into predictions, and answer queries, until Ctrl-C.
+
+    It creates its topics, and resumes from its database. Start more, with the same settings, to scale.
+    """
+    from graphtide.model import Model
+    from graphtide.settings import load_settings
+    from graphtide_workers.logs import log_to_stderr
+    from graphtide_workers.worker import Worker
+
+    overrides = {"kafka.bootstrap": bootstrap, "worker.train": train, "shards": shards, "ontology": ontology}
+    settings = load_settings(config, overrides)
+    log_to_stderr()
+    running = Worker(settings, Model.load(model) if model else None)
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one ends it at once, which is safe too
+        running.stop()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    running.run()

@@ -1,0 +1,1 @@
+"""How the workers read from and write to Kafka."""

@@ -1,0 +1,49 @@
+"""Deal partition numbers out to workers: evenly, and moving as few as possible, since a move is a restore."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
+
+
+def deal(count: int, held: Mapping[str, Iterable[int]]) -> dict[str, list[int]]:
+    """Numbers 0 to `count` - 1 for each member, given what each holds now."""
+    free = set(range(count))
+    claims = {member: sorted(free.intersection(numbers)) for member, numbers in held.items()}
+    members = sorted(claims, key=lambda member: (-len(claims[member]), member))
+    shares = {member: len(range(rank, count, len(members))) for rank, member in enumerate(members)}
+    dealt = {}
+    for member in members:
+        dealt[member] = [number for number in claims[member] if number in free][: shares[member]]
+        free.difference_update(dealt[member])
+    for member in members:
+        dealt[member] += sorted(free)[: shares[member] - len(dealt[member])]
+        free.difference_update(dealt[member])
+    return dealt
+
+
+class StickyAssignor:
+    """aiokafka's assignor interface. The input topics go together, so one router has partition n of each."""
+
+    name = "graphtide-1"
+
+    def __init__(self, routed: tuple[str, ...], inbox: str) -> None:
+        self._families = [routed, (inbox,)]
+        self._held: dict[str, list[int]] = {}
+
+    def metadata(self, topics: Iterable[str]) -> Any:
+        return ConsumerProtocolMemberMetadata(0, sorted(topics), json.dumps(self._held).encode())
+
+    def on_assignment(self, assignment: Any) -> None:
+        self._held = dict(assignment.assignment)
+
+    def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
+        held = {member: json.loads(metadata.user_data) for member, metadata in members.items()}
+        assigned: dict[str, list[tuple[str, list[int]]]] = {member: [] for member in members}
+        for topics in self._families:
+            count = min(len(cluster.partitions_for_topic(topic) or ()) for topic in topics)
+            dealt = deal(count, {member: held[member].get(topics[0], []) for member in members})
+            for member, numbers in dealt.items():
+                assigned[member] += [(topic, numbers) for topic in topics]
+        return {member: ConsumerProtocolMemberAssignment(0, assigned[member], b"") for member in members}

@@ -1,0 +1,172 @@
+"""Every hook into the private parts of Faust and aiokafka, whose versions are pinned for that reason.
+
+Faust keeps the group's membership and fetches. Its agents get one `Fetch` for each partition and fetch, not
+one event for each record. It commits nothing: positions come from the feeds, and offsets go in transactions.
+"""
+
+import asyncio
+import time
+from typing import Any
+
+import faust
+from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.errors import OffsetOutOfRangeError
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+
+from graphtide.settings import KafkaSettings, reveal
+from graphtide_workers.kafka.assignment import StickyAssignor
+from graphtide_workers.kafka.feed import Feed, Feeds, Fetch, LogExpired
+
+SESSION_SECONDS = 6  # the least that brokers allow by default; a dead worker is noticed after this long
+_POLL_SECONDS = 0.05
+_PROGRESS_SECONDS = 0.25
+
+# The parser's own record has all that is read here. Copying it would be half the cost of a fetch.
+PartitionRecords._consumer_record = lambda self, partition, record: record
+
+
+class BatchApp(faust.App):
+    def __init__(self, group: str, kafka: KafkaSettings, feeds: Feeds, assignor: StickyAssignor) -> None:
+        super().__init__(
+            group,
+            broker=[f"kafka://{server.strip()}" for server in kafka.bootstrap.split(",")],
+            broker_credentials=_credentials(kafka),
+            broker_session_timeout=SESSION_SECONDS,
+            broker_heartbeat_interval=0.5,
+            broker_rebalance_timeout=SESSION_SECONDS + 2,
+            broker_request_timeout=30,
+            consumer_auto_offset_reset="none",
+            consumer_max_fetch_size=1 << 20,
+            stream_wait_empty=False,
+            stream_recovery_delay=0,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            web_enabled=False,
+        )
+        self.boot_strategy.enable_kafka_producer = False
+        self.feeds = feeds
+        self.sticky_assignor = assignor
+
+    def batches(self, *topics: str) -> faust.TopicT:
+        return self.topic(*topics, schema=_PassThrough(), acks=False)
+
+    @property
+    def failure(self) -> BaseException | None:
+        return self._crash_reason
+
+    def _new_transport(self) -> "_Transport":
+        return _Transport(self.conf.broker_consumer, self, loop=self.loop)
+
+    async def _producer_flush(self, on_timeout: Any) -> None:
+        pass
+
+
+class _PassThrough(faust.Schema):
+    def loads_key(self, app: Any, message: Any, **_: Any) -> Any:
+        return None
+
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+class _Thread(driver.AIOKafkaConsumerThread):
+    app: BatchApp
+
+    def _create_worker_consumer(self, transport: Any) -> Any:
+        consumer = super()._create_worker_consumer(transport)
+        consumer._isolation_level = "read_committed"
+        consumer._partition_assignment_strategy = [self.app.sticky_assignor]
+        # A partition that has just been given room joins only the next request.
+        consumer._fetch_max_wait_ms = int(1000 * _POLL_SECONDS)
+        return consumer
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        self._ensure_consumer()._fetcher._prefetch_backoff = 0.02
+        self._reported: dict[TopicPartition, float] = {}
+
+    async def _fetch_records(self, consumer: Any, *_: Any, **__: Any) -> dict[Any, list[Any]]:
+        consumer._coordinator.check_errors()  # or a fatal one leaves a live worker that consumes nothing
+        if consumer._fetcher.error_future.done():
+            consumer._fetcher.error_future.result()
+        assignment = consumer._subscription.subscription.assignment
+        feeds = self._position_feeds(consumer, assignment) if assignment and assignment.active else {}
+        if not feeds or not self.consumer.flow_active:
+            await asyncio.sleep(_POLL_SECONDS / 5)
+            return {}
+        starts = {partition: assignment.state_value(partition).position for partition in feeds}
+        try:
+            with consumer._subscription.fetch_context():
+                found = await consumer._fetcher.fetched_records(set(feeds), timeout=_POLL_SECONDS)
+        except OffsetOutOfRangeError as error:
+            ((partition, offset),) = error.args[0].items()
+            raise LogExpired(*partition, offset) from None
+        if not assignment.active:
+            return {}
+        fetches = (
+            self._fetch(partition, feed, starts[partition], found, assignment.state_value(partition))
+            for partition, feed in feeds.items()
+        )
+        return {TP(*fetch[:2]): [_as_record(fetch)] for fetch in fetches if fetch}
+
+    def _position_feeds(self, consumer: Any, assignment: Any) -> dict[TopicPartition, Feed]:
+        """The feeds that want more, with the consumer moved to where each wants it from."""
+        feeds = {}
+        for partition in assignment.tps:
+            feed = self.app.feeds.get(partition)
+            if feed and feed.has_room:
+                state, position = assignment.state_value(partition), feed.fetch_from
+                if not state.has_valid_position or state.position != position:
+                    consumer.seek(partition, position)
+                feeds[partition] = feed
+        return feeds
+
+    def _fetch(self, partition: Any, feed: Feed, start: int, found: Any, state: Any) -> Fetch | None:
+        records, now = found.get(partition, []), time.monotonic()
+        quiet = state.position == start and now < self._reported.get(partition, 0) + _PROGRESS_SECONDS
+        if state.lso is None or quiet or feed.fetch_from != start:
+            return None
+        self._reported[partition] = now
+        feed.fetch_from = state.position
+        topic, number = partition
+        return Fetch(topic, number, records, start, state.position, state.lso, state.timestamp / 1000)
+
+
+class _Consumer(driver.Consumer):
+    def _new_consumer_thread(self) -> _Thread:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    async def seek_to_committed(self) -> dict[TP, int]:
+        return {}
+
+    def highwater(self, tp: TP) -> int:
+        return 0  # only Faust's own monitor asks, and aiokafka raises if a rebalance has begun
+
+    def on_buffer_full(self, tp: TP) -> None:
+        pass
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        pass  # a partition that is held back on purpose would be logged as stuck
+
+
+class _Transport(driver.Transport):
+    Consumer = _Consumer
+
+
+def _as_record(fetch: Fetch) -> ConsumerRecord:
+    """At offset 0, since Faust drops a record whose offset is below one that it has seen."""
+    return ConsumerRecord(fetch.topic, fetch.partition, 0, 0, 0, None, fetch, None, 0, 0, ())
+
+
+def _credentials(kafka: KafkaSettings) -> Any:
+    context = kafka.ssl_context()
+    if kafka.username is None:
+        return context and faust.SSLCredentials(context)
+    return faust.SASLCredentials(
+        username=kafka.username,
+        password=reveal(kafka.password),
+        mechanism=kafka.sasl_mechanism,
+        ssl_context=context,
+    )

@@ -1,0 +1,83 @@
+"""The topics that the workers need, and what they need to know of them."""
+
+from typing import NamedTuple
+
+from confluent_kafka import KafkaException, TopicCollection
+from confluent_kafka.admin import AdminClient
+
+from graphtide.client.connection import Topic, create_topics, public_topics
+from graphtide.settings import Settings, TopicSettings
+from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, client_config
+from graphtide_workers.kafka.transactions import MAX_MESSAGE_BYTES
+
+INBOX_SECONDS = 7 * 24 * 3600
+
+# The note on a committed offset has an entry for each, and brokers take 4 KB.
+MAX_ROUTERS, MAX_SHARDS = 100, 256
+
+
+class Inputs(NamedTuple):
+    partitions: int
+    topic_ids: list[str]
+
+
+def inbox_topic(topics: TopicSettings, generation: int) -> str:
+    return topics.named(f"inbox-{generation}")
+
+
+def prepare_inputs(settings: Settings) -> Inputs:
+    if settings.shards > MAX_SHARDS or settings.topics.partitions > MAX_ROUTERS:
+        raise GraphtideError(f"There can be at most {MAX_SHARDS} shards and {MAX_ROUTERS} input partitions.")
+    create_topics(settings, public_topics(settings))
+    found = _describe(settings, *settings.topics.inputs)
+    counts = {len(topic.partitions) for topic in found}
+    if len(counts) > 1 or max(counts) > MAX_ROUTERS:
+        listing = ", ".join(f"{topic.name} has {len(topic.partitions)}" for topic in found)
+        raise GraphtideError(
+            f"The input topics need one count of partitions, up to {MAX_ROUTERS}: {listing}."
+        )
+    return Inputs(counts.pop(), [str(topic.topic_id) for topic in found])
+
+
+def prepare_inbox(settings: Settings, generation: int) -> None:
+    name = inbox_topic(settings.topics, generation)
+    config = {
+        "cleanup.policy": "delete",
+        "retention.ms": str(1000 * INBOX_SECONDS),
+        "retention.bytes": "-1",
+        "max.message.bytes": str(MAX_MESSAGE_BYTES),
+    }
+    create_topics(settings, [Topic(name, settings.shards, config)])
+    if (found := inbox_shards(settings, generation)) != settings.shards:
+        raise GraphtideError(
+            f"{name} has {found} partitions, but shards is {settings.shards}. "
+            "Check database_url or, to make new state, run: graphtide rebuild"
+        )
+
+
+def inbox_shards(settings: Settings, generation: int) -> int:
+    return len(_describe(settings, inbox_topic(settings.topics, generation))[0].partitions)
+
+
+def generations(settings: Settings) -> list[int]:
+    """Those whose inbox exists."""
+    prefix = inbox_topic(settings.topics, 0).removesuffix("0")
+    names = AdminClient(client_config(settings.kafka)).list_topics(timeout=PATIENCE_SECONDS).topics
+    endings = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+    return [int(ending) for ending in endings if ending.isdecimal()]
+
+
+def delete_inbox(settings: Settings, generation: int) -> None:
+    admin = AdminClient(client_config(settings.kafka))
+    for deleted in admin.delete_topics([inbox_topic(settings.topics, generation)]).values():
+        deleted.result()
+
+
+def _describe(settings: Settings, *names: str) -> list:
+    admin = AdminClient(client_config(settings.kafka))
+    try:
+        found = admin.describe_topics(TopicCollection(list(names)), request_timeout=PATIENCE_SECONDS)
+        return [found[name].result() for name in names]
+    except KafkaException as error:
+        raise GraphtideError(f"Cannot describe the topic {names[0]}: {error.args[0].str()}") from None

@@ -1,0 +1,50 @@
+"""Output and the offsets that it came from, committed together or not at all."""
+
+from collections.abc import Iterable
+
+from confluent_kafka import Producer, TopicPartition
+
+from graphtide.settings import KafkaSettings
+from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, client_config
+
+MAX_MESSAGE_BYTES = 64 << 20
+
+
+class Transactions:
+    """Making one fences every earlier producer of that name, and settles its open transaction.
+
+    Any failure raises KafkaException. The owner then starts again from what was committed.
+    """
+
+    def __init__(self, kafka: KafkaSettings, name: str) -> None:
+        self._producer = Producer(
+            {
+                **client_config(kafka),
+                "transactional.id": name,
+                "transaction.timeout.ms": 9000,  # an open transaction holds readers up
+                "partitioner": "murmur2_random",
+                "compression.type": "lz4",
+                "message.max.bytes": MAX_MESSAGE_BYTES,
+                "queue.buffering.max.messages": 0,  # unlimited: a transaction's size is bounded already
+                "delivery.report.only.error": True,
+                "socket.nagle.disable": True,
+                "linger.ms": 20,  # a commit does not wait for it
+                "retry.backoff.ms": 10,
+            }
+        )
+        self._producer.init_transactions(PATIENCE_SECONDS)
+
+    def begin(self) -> None:
+        self._producer.begin_transaction()
+
+    def send_to(self, topic: str, partition: int, value: bytes) -> None:
+        self._producer.produce(topic, value, partition=partition)
+
+    def send_keyed(self, topic: str, keys: Iterable[bytes | None], values: Iterable[bytes]) -> None:
+        produce = self._producer.produce
+        for key, value in zip(keys, values, strict=True):
+            produce(topic, value, key)
+
+    def commit(self, offsets: list[TopicPartition], group_metadata: object) -> None:
+        self._producer.send_offsets_to_transaction(offsets, group_metadata, PATIENCE_SECONDS)
+        self._producer.commit_transaction(PATIENCE_SECONDS)

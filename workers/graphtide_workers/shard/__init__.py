@@ -1,0 +1,1 @@
+"""From one inbox partition to predictions."""

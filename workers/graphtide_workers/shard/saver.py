@@ -1,0 +1,68 @@
+"""Writes a shard's snapshots from another thread, so that neither a write nor an outage stalls the stream."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from graphtide.store.database import StoreUnavailable
+from graphtide.store.snapshots import Snapshot, Snapshots
+from graphtide_workers.status import ShardStatus
+
+_WORK_SECONDS = 4.0  # about the most that a new owner has to replay
+_RETRY_SECONDS = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class Saver:
+    def __init__(self, snapshots: Snapshots, period: float, status: ShardStatus) -> None:
+        self._snapshots = snapshots
+        self._period = period
+        self._status = status
+        self._epoch: int | None = None
+        self._work = 0.0  # seconds of it since the last snapshot
+        self._next_at = time.monotonic() + period
+        self._not_before = 0.0
+        self._thread = ThreadPoolExecutor(1, "snapshots")
+        self._writing: Future[bool] = self._thread.submit(self._save, None)
+
+    def add_work(self, seconds: float) -> None:
+        self._work += seconds
+
+    def save_if_due(self, take: Callable[[], Snapshot]) -> None:
+        """Call only when the state is exactly what was committed. Raises Fenced."""
+        if not self._writing.done():
+            return
+        now = time.monotonic()
+        has_failed = not self._writing.result()
+        if not (has_failed or self._work):
+            self._status.snapshot_at = now
+        elif now > self._not_before and (has_failed or now > self._next_at or self._work > _WORK_SECONDS):
+            self._start(take)
+
+    def close(self, take: Callable[[], Snapshot] | None) -> None:
+        """With `take`, save what is unsaved first."""
+        try:
+            if take and (not self._writing.result() or self._work):
+                self._start(take)
+        finally:
+            self._thread.shutdown(wait=take is not None)
+
+    def _start(self, take: Callable[[], Snapshot]) -> None:
+        self._work, self._next_at = 0.0, time.monotonic() + self._period
+        self._writing = self._thread.submit(self._save, take())
+
+    def _save(self, snapshot: Snapshot | None) -> bool:
+        """The claim comes first, even with nothing to save."""
+        started = time.monotonic()
+        try:
+            self._epoch = self._epoch or self._snapshots.claim()
+            if snapshot:
+                self._snapshots.save(snapshot, self._epoch)
+                self._status.snapshot_at = started
+        except StoreUnavailable as error:
+            log.warning("A snapshot was not saved, and the stream goes on: %s", error)
+            self._not_before = time.monotonic() + _RETRY_SECONDS
+            return False
+        return True

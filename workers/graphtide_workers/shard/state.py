@@ -1,0 +1,137 @@
+"""A shard's state, as a function of its inbox log and nothing else."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Self, cast
+
+import numpy as np
+import pyarrow as pa
+
+from graphtide.engine import Engine
+from graphtide.model import Model
+from graphtide.options import Shard
+from graphtide.settings import Settings
+from graphtide.store.chunks import Arrays, nested, part_of
+from graphtide.store.snapshots import Snapshot
+from graphtide_schemas.codec import decode, decode_query, encode
+from graphtide_schemas.queries import Answer, Query
+from graphtide_workers.inbox import QUERY_LANE, Block, Message, Part, Summaries, Switch, events_of, joined
+from graphtide_workers.router.dealing import is_graph_wide
+from graphtide_workers.shard.intake import Intake
+from graphtide_workers.shard.merging import merge_answers
+
+log = logging.getLogger(__name__)
+
+LoadModel = Callable[[str], Model]
+
+
+@dataclass
+class Output:
+    """All that one transaction sends."""
+
+    scored: list[tuple[pa.RecordBatch, pa.RecordBatch]] = field(default_factory=list)  # events, predictions
+    answers: list[Answer] = field(default_factory=list)
+    messages: list[tuple[int, Message]] = field(default_factory=list)  # to the inbox of that shard
+
+
+class ShardState:
+    def __init__(self, shard: Shard, engine: Engine, version: str, load_model: LoadModel) -> None:
+        self.engine = engine
+        self.model_version = version
+        self.intake = Intake()
+        self._shard = shard
+        self._load_model = load_model
+        self._parts: dict[str, list[tuple[int, str]]] = {}  # answers to graph-wide queries, until all are in
+
+    @classmethod
+    def empty(cls, shard: Shard, version: str, settings: Settings, load_model: LoadModel) -> Self:
+        engine = Engine(load_model(version), settings.outputs, settings.capacity, shard)
+        return cls(shard, engine, version, load_model)
+
+    @classmethod
+    def restore(cls, shard: Shard, snapshot: Snapshot, settings: Settings, load_model: LoadModel) -> Self:
+        model, arrays = load_model(snapshot.model_version), snapshot.arrays
+        engine = Engine.restore(model, part_of(arrays, "engine"), settings.outputs, settings.capacity, shard)
+        state = cls(shard, engine, snapshot.model_version, load_model)
+        state.intake = Intake.restore(part_of(arrays, "intake"))
+        state._parts = json.loads(arrays["parts"].tobytes())
+        return state
+
+    def snapshot(self) -> Arrays:
+        parts = np.frombuffer(json.dumps(self._parts).encode(), np.uint8)
+        return nested(engine=self.engine.snapshot(), intake=self.intake.snapshot()) | {"parts": parts}
+
+    def apply(self, messages: Iterable[Message], output: Output | None) -> None:
+        """Without `output` it replays: the state changes alike, and nothing is predicted or sent."""
+        rows = []
+        for message in messages:
+            if isinstance(message, Block):
+                rows.append(self.intake.admit(message))
+                continue
+            self._apply_rows(joined(rows), output)
+            rows = []
+            match message:
+                case Summaries(payload):
+                    self.engine.absorb(payload)
+                case Switch(version) if version != self.model_version:
+                    self.engine.switch(self._load_model(version))
+                    self.model_version = version
+                case Part():
+                    self._collect(message, output)
+        self._apply_rows(joined(rows), output)
+        summaries = self.engine.summaries() if self._shard.count > 1 else {}
+        if output:
+            output.messages += [(shard, Summaries(payload)) for shard, payload in summaries.items()]
+
+    def _apply_rows(self, rows: pa.RecordBatch, output: Output | None) -> None:
+        is_query = rows["lane"].to_numpy() == QUERY_LANE
+        if output is None:
+            if not is_query.all():
+                self.engine.replay(events_of(rows.filter(~is_query) if is_query.any() else rows))
+            return
+        is_silent = rows["silent"].to_numpy(zero_copy_only=False)
+        changes = np.flatnonzero(np.diff(is_query + 2 * is_silent, prepend=-1, append=-1))
+        for start, end in pairwise(changes):
+            run = rows.slice(start, end - start)
+            if is_query[start]:
+                for query, offset in zip(run["query"].to_pylist(), run["offset"].to_pylist(), strict=True):
+                    self._ask(query, offset, output)
+            elif is_silent[start]:
+                self.engine.replay(events_of(run))
+            else:
+                events = events_of(run)
+                output.scored.append((events, self.engine.process(events)))
+
+    def _ask(self, encoded: bytes, offset: int, output: Output) -> None:
+        query = decode_query(encoded)
+        answer = self._answer(query)
+        if self._shard.count == 1 or not is_graph_wide(query):
+            output.answers.append(answer)
+        else:
+            part = Part(f"{offset} {encoded.hex()}", self._shard.index, encode(answer))
+            output.messages.append((offset % self._shard.count, part))
+
+    def _answer(self, query: Query) -> Answer:
+        """A query changes no state, so one that fails must not stop the shard, at every replay, for ever."""
+        try:
+            return self.engine.answer(query)
+        except Exception as error:
+            log.exception("The query %r failed.", query.query_id)
+            return Answer(query.query_id, query.question, self.model_version, error=f"it failed: {error}")
+
+    def _collect(self, part: Part, output: Output | None) -> None:
+        parts = self._parts.setdefault(part.query, [])
+        parts.append((part.shard, part.answer.hex()))
+        if len(parts) < self._shard.count:
+            return
+        del self._parts[part.query]
+        if output:
+            query = decode_query(bytes.fromhex(part.query.split()[1]))
+            answers = [
+                cast(Answer, decode(bytes.fromhex(answer)))
+                for _, answer in sorted(parts, key=lambda each: each[0])
+            ]
+            output.answers.append(merge_answers(query, answers))

@@ -1,0 +1,79 @@
+"""What a worker is doing, as plain values that any thread may read. Times are `time.monotonic()`."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+STUCK_SECONDS = 120.0
+
+
+@dataclass
+class TaskStatus:
+    """Counters start from 0 when the task is assigned to this worker."""
+
+    state: Literal["opening", "replaying", "running", "retrying"] = "opening"
+    stepped: float = field(default_factory=time.monotonic)  # it steps several times a second, even when idle
+    fed: float = field(default_factory=time.monotonic)  # last had word from the broker, or records in hand
+    restarts: int = 0
+    error: str | None = None  # why it last started again
+
+
+@dataclass
+class RouterStatus(TaskStatus):
+    routed: int = 0  # events and queries
+    dead_letters: int = 0
+    lag: int = 0  # input records not yet routed
+
+
+@dataclass
+class ShardStatus(TaskStatus):
+    events: int = 0  # applied here, be they owned or mirrored
+    predictions: int = 0
+    answers: int = 0
+    resends: int = 0
+    waiting: int = 0  # rows in the merge buffer
+    lag: int = 0  # inbox offsets not yet read
+    latency: float = 0.0  # seconds from the router's send to the commit, for the oldest block of the last one
+    model_version: str = ""
+    sizes: dict[str, int] = field(default_factory=dict)  # Engine.sizes()
+    snapshot_at: float | None = None  # when the stored state was last known to be whole and current
+
+
+@dataclass
+class TrainerStatus:
+    running: bool = False
+    restarts: int = 0
+    report: dict[str, Any] = field(default_factory=dict)  # its latest scores
+
+
+@dataclass
+class WorkerStatus:
+    """The dictionaries are replaced, never changed, so they are safe to iterate over."""
+
+    routers: dict[int, RouterStatus] = field(default_factory=dict)
+    shards: dict[int, ShardStatus] = field(default_factory=dict)
+    trainer: TrainerStatus | None = None  # None when it runs elsewhere, or not at all
+    assigned: bool = False  # false until the group has dealt out its partitions, and in a rebalance
+    assignment_changed: float = field(default_factory=time.monotonic)
+
+    def tasks(self) -> dict[str, TaskStatus]:
+        routers: dict[str, TaskStatus] = {f"router {number}": each for number, each in self.routers.items()}
+        return routers | {f"shard {number}": each for number, each in self.shards.items()}
+
+    def stuck(self) -> list[str]:
+        """Why a restart might help; empty while it is live. A task that retries through an outage is live."""
+        limit = time.monotonic() - STUCK_SECONDS
+        reasons = ["it has not joined its group"] * (not self.assigned and self.assignment_changed < limit)
+        for name, task in self.tasks().items():
+            if task.stepped < limit:
+                reasons.append(f"{name} has stopped stepping")
+            elif task.fed < limit:
+                reasons.append(f"{name} hears nothing from Kafka")
+        return reasons
+
+    def unready(self) -> list[str]:
+        """Why it is not serving all that it was assigned; empty when it is."""
+        reasons = [
+            f"{name} is {task.state}" for name, task in self.tasks().items() if task.state != "running"
+        ]
+        return ["it is waiting for its partitions"] * (not self.assigned) + reasons + self.stuck()

@@ -1,0 +1,1 @@
+"""Learning from the stream, in a process of its own."""
