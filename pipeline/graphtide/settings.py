@@ -162,11 +162,17 @@ class WorkerSettings(Section):
     rows_ahead: PositiveInt | None = None  # how far a router may lead a shard; None: by the number of shards
 
 
+class LogSettings(Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["auto", "json", "text"] = "auto"  # auto: text on a terminal, else JSON
+
+
 class Settings(Section):
     kafka: KafkaSettings = KafkaSettings()
     topics: TopicSettings = TopicSettings()
     registry: RegistrySettings = RegistrySettings()
     web: WebSettings = WebSettings()
+    logs: LogSettings = LogSettings()
     worker: WorkerSettings = WorkerSettings()
     database_url: SecretStr = SecretStr("sqlite:///graphtide.db")  # may hold a password
     ontology: FilePath | None = None

@@ -1,0 +1,1 @@
+"""What operators see of a worker: health, metrics, logs and recent activity."""

@@ -1,0 +1,73 @@
+"""The recent past of this worker's shards. Committing only queues a batch; the work is done off that path."""
+
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphtide_schemas.kinds import Kind
+from graphtide_workers.monitoring.accuracy import LiveAccuracy
+from graphtide_workers.status import WorkerStatus
+
+ALERT_THRESHOLD = 0.999
+ALERTS_KEPT = 20
+ENTITIES_SHOWN = 6
+SAMPLES_KEPT = 120
+RATE_SAMPLES = 5
+BATCHES_QUEUED = 4096
+READ_COLUMNS = ["time", "kind", "relation", "entities", "anomaly", "reasons", "next_partners", "next_time"]
+
+
+class Activity:
+    """`record` may be called from any thread, and `digest` from one. What they publish is replaced whole."""
+
+    def __init__(self, status: WorkerStatus) -> None:
+        self.accuracy = LiveAccuracy()
+        self.alerts: list[dict[str, Any]] = []  # newest first
+        self.alert_count = 0
+        self.rates: dict[int, list[float]] = {}  # by shard, events per second at each digest
+        self._status = status
+        self._queue: deque[pa.RecordBatch] = deque(maxlen=BATCHES_QUEUED)
+        self._counted: tuple[float, dict[int, int]] = (time.monotonic(), {})
+
+    def record(self, predictions: pa.RecordBatch) -> None:
+        if len(predictions):
+            self._queue.append(predictions)
+
+    def rate(self, shard: int) -> float:
+        return float(np.mean(self.rates.get(shard, [0])[-RATE_SAMPLES:]))
+
+    def digest(self) -> None:
+        self._sample_rates()
+        batches = [self._queue.popleft().select(READ_COLUMNS) for _ in range(len(self._queue))]
+        if batches:
+            predictions = pa.concat_batches(batches)
+            self.accuracy.observe(predictions)
+            self._keep_alerts(predictions)
+
+    def _sample_rates(self) -> None:
+        (then, before), now = self._counted, time.monotonic()
+        counts = {number: shard.events for number, shard in self._status.shards.items()}
+        self.rates = {
+            number: [*self.rates.get(number, []), max(0, count - before.get(number, 0)) / (now - then)][
+                -SAMPLES_KEPT:
+            ]
+            for number, count in counts.items()
+        }
+        self._counted = (now, counts)
+
+    def _keep_alerts(self, predictions: pa.RecordBatch) -> None:
+        rows = np.flatnonzero(predictions["anomaly"].to_numpy() >= ALERT_THRESHOLD)
+        latest = (
+            predictions.drop_columns(["next_partners", "next_time"])
+            .take(rows[::-1][:ALERTS_KEPT])
+            .to_pylist()
+        )
+        for alert in latest:
+            alert["kind"] = Kind(alert["kind"]).name.lower()
+            alert["more_entities"] = len(alert["entities"][ENTITIES_SHOWN:])
+            del alert["entities"][ENTITIES_SHOWN:]
+        self.alerts = (latest + self.alerts)[:ALERTS_KEPT]
+        self.alert_count += len(rows)

@@ -1,0 +1,1 @@
+"""A worker's HTTP side: probes, metrics and the read-only dashboard."""

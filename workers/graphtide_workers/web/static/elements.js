@@ -1,0 +1,46 @@
+// Ids and reasons are users' text, so they enter a page only as text nodes and attribute values.
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+export const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
+export const svg = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+export const show = (id, ...children) => document.getElementById(id).replaceChildren(...children);
+export const remark = (text) => html("p", { class: "faint" }, text);
+
+export function table(headings, rows) {
+  const row = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag, {}, ...[cell].flat())));
+  return html("table", {}, row("th", headings), ...rows.map((cells) => row("td", cells)));
+}
+
+export const entityName = ([type, id]) => (type === "node" ? id : `${type} ${id}`);
+export const entityAddress = ([type, id]) => `entity?${new URLSearchParams({ type, id })}`;
+export const entityLinks = (entities) =>
+  entities.flatMap((each, place) => [place ? ", " : "", html("a", { href: entityAddress(each) }, entityName(each))]);
+
+export const count = (value) => (value == null ? "–" : Math.round(value).toLocaleString("en"));
+export const share = (value) =>
+  html("span", { class: "share" }, html("progress", { value }), `${(100 * value).toFixed(1)}%`);
+
+export function duration(seconds) {
+  if (seconds == null) return "–";
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= size) ?? [1, "s"];
+  return `${Number((seconds / size).toPrecision(2))} ${unit}`;
+}
+
+export function showState(text, isProblem = false) {
+  show("state", text);
+  document.getElementById("state").classList.toggle("problem", isProblem);
+}
+
+export async function load(address) {
+  // The page's own address may hold a login, which fetch refuses.
+  const response = await fetch(new URL(address, location.origin + location.pathname));
+  if (!response.ok) throw new Error(await response.text());
+  return response.json();
+}
