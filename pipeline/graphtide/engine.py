@@ -1,22 +1,25 @@
 """The one engine behind training, evaluation, file scoring and the workers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 from graphtide.answers import answer
+from graphtide.beliefs.engine import BeliefEngine
 from graphtide.events import stream
 from graphtide.events.probe import Probe
 from graphtide.graph.capacity import CHECK_EVERY, enforce
 from graphtide.graph.events import without_labels
 from graphtide.graph.paths import Paths
 from graphtide.graph.state import EVENTS_SEEN, GraphState
+from graphtide.graph.summaries import Outbox, absorb, bundle, unbundle
 from graphtide.model import Model, ModelError
 from graphtide.options import Capacity, Outputs, Shard
 from graphtide_schemas.columns import PREDICTIONS
-from graphtide_schemas.queries import Answer, Query
+from graphtide_schemas.queries import Answer, Query, Question
 
 STATE_FORMAT = 1
 # Events walked at once: enough to spread the cost of each call, few enough to stay in the processor's cache.
@@ -41,24 +44,34 @@ class Engine:
         self.model, self.outputs, self.capacity, self.shard = model, outputs, capacity, shard
         self.state = GraphState(model.design.layout)
         self._paths = Paths.empty()
+        self._outbox = Outbox(shard)
+        self.beliefs = BeliefEngine(model.beliefs, capacity, shard) if model.beliefs else None
 
     @torch.inference_mode()
     def process(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Apply a batch. Returns a prediction for each event whose anchor this shard owns; labels have none."""
-        predictions = []
+        predictions, first = [], 0
+        beliefs = self.beliefs.process(batch) if self.beliefs else None
         for piece in self._pieces(without_labels(batch)):
             rows, columns = stream.predict(
                 self.model.network, self.state, self._paths, piece, self.shard, self.outputs
             )
             if len(rows):
-                columns["beliefs"] = stream.empty_lists("beliefs", len(rows))
+                columns["beliefs"] = (
+                    stream.empty_lists("beliefs", len(rows))
+                    if beliefs is None
+                    else beliefs.take(first + rows)
+                )
                 columns["model_version"] = pa.repeat(self.model.version, len(rows))
                 predictions.append(pa.RecordBatch.from_pydict(columns, PREDICTIONS))
+            first += len(piece)
         return predictions[0] if len(predictions) == 1 else pa.concat_batches([_NO_PREDICTIONS, *predictions])
 
     @torch.inference_mode()
     def replay(self, batch: pa.RecordBatch) -> None:
         """Apply a batch as `process` does, without predicting."""
+        if self.beliefs:
+            self.beliefs.replay(batch)
         for piece in self._pieces(without_labels(batch)):
             stream.replay(self.model.network, self.state, self._paths, piece, self.shard)
 
@@ -68,6 +81,7 @@ class Engine:
         while first < len(events):
             piece = events.slice(first, _PIECE - totals[EVENTS_SEEN] % _PIECE)
             yield piece
+            self._outbox.note(self.state, piece)
             first += len(piece)
             totals[EVENTS_SEEN] += len(piece)
             if totals[EVENTS_SEEN] % CHECK_EVERY == 0:
@@ -79,6 +93,8 @@ class Engine:
 
     def answer(self, query: Query) -> Answer:
         """Changes no state."""
+        if self.beliefs and query.question == Question.BELIEF:
+            return replace(self.beliefs.answer(query), model_version=self.model.version)
         return answer(query, self.probe, self.shard, self.model.version)
 
     def switch(self, model: Model) -> None:
@@ -89,14 +105,29 @@ class Engine:
                 "run `graphtide rebuild`"
             )
         self.model = model
+        if self.beliefs and model.beliefs:
+            self.beliefs.switch(model.beliefs)
+
+    def summaries(self) -> dict[int, bytes]:
+        """News of this shard's entities since the last call, for each other shard. Changes no state."""
+        beliefs = self.beliefs.summaries() if self.beliefs else {}
+        return bundle(graph=self._outbox.collect(self.state), beliefs=beliefs)
+
+    def absorb(self, payload: bytes) -> None:
+        """Refresh mirrors from another shard's `summaries`."""
+        parts = unbundle(payload)
+        if "graph" in parts:
+            absorb(self.state, parts["graph"])
+        if self.beliefs and "beliefs" in parts:
+            self.beliefs.absorb(parts["beliefs"])
 
     def sizes(self) -> dict[str, int]:
-        return self.state.sizes()
+        return self.state.sizes() | (self.beliefs.sizes() if self.beliefs else {})
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Copies of all state."""
         header = {"format": np.array([STATE_FORMAT]), "layout": _text(self.model.state_format)}
-        return header | self.state.snapshot()
+        return header | self.state.snapshot() | (self.beliefs.snapshot() if self.beliefs else {})
 
     @classmethod
     def restore(
@@ -111,6 +142,8 @@ class Engine:
             raise ModelError(f"model {model.version} cannot read this snapshot: run `graphtide rebuild`")
         engine = cls(model, outputs, capacity, shard)
         engine.state = GraphState.restore(model.design.layout, arrays)
+        if engine.beliefs:
+            engine.beliefs.state.restore(arrays)
         return engine
 
 

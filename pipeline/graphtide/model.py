@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from graphtide.beliefs.model import BeliefModel, untrained
 from graphtide.events.design import Design
 from graphtide.events.network import Network
 from graphtide.graph.layout import Layout
@@ -29,8 +30,13 @@ class Model:
     """Treated as immutable: training makes a new one."""
 
     def __init__(
-        self, network: Network, ontology: Ontology, learning_curve: list[dict[str, Any]] | None = None
+        self,
+        network: Network,
+        ontology: Ontology,
+        learning_curve: list[dict[str, Any]] | None = None,
+        beliefs: BeliefModel | None = None,
     ) -> None:
+        self.beliefs = beliefs
         self.network = network.eval().requires_grad_(False)
         self.ontology = ontology
         self.learning_curve = learning_curve or []
@@ -40,7 +46,7 @@ class Model:
         """The same in every process, so that workers that start without a model agree."""
         ontology = ontology or Ontology()
         design = Design(layout=Layout.declared_by(ontology))
-        return cls(Network.seeded(design, 0), ontology)
+        return cls(Network.seeded(design, 0), ontology, beliefs=untrained(ontology))
 
     @property
     def design(self) -> Design:
@@ -57,13 +63,14 @@ class Model:
     @cached_property
     def state_format(self) -> str:
         """Equal for models that can take over each other's state."""
-        return _digest(self.design.model_dump_json(include={"preset", "layout"}).encode())
+        beliefs = self.beliefs.state_format if self.beliefs else ""
+        return _digest((self.design.model_dump_json(include={"preset", "layout"}) + beliefs).encode())
 
     def is_finite(self) -> bool:
         return all(bool(tensor.isfinite().all()) for tensor in self._modules().state_dict().values())
 
     def _modules(self) -> nn.ModuleDict:
-        return nn.ModuleDict({"events": self.network})
+        return nn.ModuleDict({"events": self.network, **({"beliefs": self.beliefs} if self.beliefs else {})})
 
     def to_bytes(self) -> bytes:
         header = {
@@ -71,6 +78,7 @@ class Model:
             "design": self.design.model_dump(mode="json"),
             "ontology": self.ontology.model_dump(mode="json"),
             "learning_curve": self.learning_curve,
+            "beliefs": self.beliefs.spec() if self.beliefs else None,
         }
         text = torch.frombuffer(bytearray(json.dumps(header).encode()), dtype=torch.uint8)
         tensors = {name: tensor.contiguous() for name, tensor in self._modules().state_dict().items()}
@@ -85,7 +93,8 @@ class Model:
                 raise ModelError(f"{origin} has format {header['format']}, from a later graphtide: upgrade")
             ontology = Ontology.model_validate(header["ontology"])
             network = Network.seeded(Design.model_validate(header["design"]), 0)
-            model = cls(network, ontology, header["learning_curve"])
+            beliefs = BeliefModel.from_spec(header["beliefs"]) if header["beliefs"] else None
+            model = cls(network, ontology, header["learning_curve"], beliefs)
             model._modules().load_state_dict(tensors)
         except (safetensors.SafetensorError, KeyError, ValueError, RuntimeError) as error:
             raise ModelError(f"{origin} is not a graphtide model, or is damaged: {error}") from None

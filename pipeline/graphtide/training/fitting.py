@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from graphtide.beliefs.training import train_beliefs
 from graphtide.engine import Engine
 from graphtide.events.assessment import assess
 from graphtide.events.design import KINDS, Design, Preset
@@ -72,6 +73,12 @@ def train(
     if not len(training):
         raise TrainingError("there are no events to learn from")
 
+    beliefs = None
+    if start is None or start.beliefs:
+        beliefs = train_beliefs(
+            events, ontology, preset=settings.preset, seed=settings.seed, effort=settings.effort,
+            progress=report, start=start.beliefs if start else None,
+        )  # fmt: skip
     network = _starting_network(events, first, training, ontology, settings, start)
     engine = Engine(Model(network, ontology))
     if start:
@@ -97,7 +104,7 @@ def train(
     descent = Descent(network, lesson._replace(script=lesson.script.to(device)), settings.effort, generator)
     curve = descent.run(lambda done, total: report("Training", done, total))
     _calibrate(network.cpu(), lesson)
-    return Model(network, ontology, curve)
+    return Model(network, ontology, curve + (beliefs.learning_curve if beliefs else []), beliefs)
 
 
 def held_out_loss(model: Model, start: Engine, events: pa.RecordBatch, seed: int = 0) -> float:

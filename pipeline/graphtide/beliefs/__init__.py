@@ -1,0 +1,30 @@
+"""The belief model: classes and numbers for typed entities, from their interactions and late labels.
+
+Names load on first use, so that reading the configuration does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphtide.beliefs.engine import BeliefEngine
+    from graphtide.beliefs.model import BeliefModel, untrained
+    from graphtide.beliefs.options import BeliefOptions, configure
+    from graphtide.beliefs.training import train_beliefs
+
+__all__ = ["BeliefEngine", "BeliefModel", "BeliefOptions", "configure", "train_beliefs", "untrained"]
+
+_HOMES = {
+    "BeliefEngine": "engine",
+    "BeliefModel": "model",
+    "BeliefOptions": "options",
+    "configure": "options",
+    "train_beliefs": "training",
+    "untrained": "model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

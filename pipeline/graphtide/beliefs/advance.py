@@ -1,0 +1,182 @@
+"""The one sequential loop: everything that an event does to belief state, but for the aggregators."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from graphtide.beliefs import activity
+from graphtide.beliefs.counts import add_vote, link, set_label
+from graphtide.beliefs.frames import Frame
+from graphtide.beliefs.layout import NONE
+from graphtide.beliefs.readings import read
+from graphtide.beliefs.tables import RECENT, SPANS, Entities, Lasting, Rules
+from graphtide.graph.arrays import inner, kernel
+from graphtide_schemas.kinds import MICROSECONDS, Kind
+
+ALL_PAIRS_UP_TO = 9
+MIRROR_BITS = 63
+LOOK = -1  # a kind of row that changes nothing, so that queries share this compiled loop
+_RING = (ALL_PAIRS_UP_TO - 1) // 2
+_LABEL, _DELETE_NODE, _DELETE_EDGE = int(Kind.LABEL), int(Kind.DELETE_NODE), int(Kind.DELETE_EDGE)
+_ADD_NODE, _UPDATE_NODE = int(Kind.ADD_NODE), int(Kind.UPDATE_NODE)
+
+
+class Notes(NamedTuple):
+    """What the loop leaves for the aggregators, by member, and its working space."""
+
+    described: np.ndarray  # its attributes changed
+    attributes: np.ndarray  # as they then stood, missing ones carried forward
+    elapsed: np.ndarray  # [2]: seconds since the last update of its lane, and of its attributes
+    labels: np.ndarray  # [CHANNELS or 0, label columns], for the `paper` preset
+    recent: np.ndarray  # its place among the entity's recent interactions, or NONE
+    gap: np.ndarray
+    reading: np.ndarray  # its row of `readings`, or NONE if none is wanted
+    hidden: np.ndarray  # a slot whose labels its reading leaves out, or NONE
+    readings: np.ndarray
+    scratch: tuple[np.ndarray, np.ndarray]
+
+
+@kernel
+def advance(
+    rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, seen: int, notes: Notes
+) -> None:
+    for row in range(len(frame.kind)):
+        kind, first, end = frame.kind[row], frame.offsets[row], frame.offsets[row + 1]
+        if first == end or frame.slot[first] == NONE:
+            continue
+        for member in range(first, first if kind == LOOK else end):
+            entities.touched[frame.slot[member]] = seen + row + 1
+        if kind == _LABEL:
+            set_label(
+                rules, entities, lasting, frame.slot[first], frame.target[row], np.float64(frame.label[row])
+            )
+        elif kind == _DELETE_NODE:
+            _forget(rules, entities, lasting, frame.slot[first])
+        elif kind != _DELETE_EDGE and kind != LOOK:
+            for member in range(first, end):
+                _describe(rules, entities, lasting, frame, member, notes)
+            if kind != _ADD_NODE and kind != _UPDATE_NODE:
+                _meet(rules, entities, lasting, frame, row, notes)
+        for member in range(first, end):
+            if notes.reading[member] != NONE:
+                reading = notes.readings[notes.reading[member]]
+                read(
+                    rules, entities, lasting, frame.slot[member], notes.hidden[member], notes.scratch, reading
+                )
+
+
+@inner
+def _lap(updated: np.ndarray, lane: int, time: int) -> float:
+    """Seconds since `lane` was last updated, which is now. Times are kept odd, so that 0 means never."""
+    elapsed = max((time | 1) - updated[lane], 0) / MICROSECONDS if updated[lane] else 0.0
+    updated[lane] = time | 1
+    return elapsed
+
+
+@inner
+def _describe(
+    rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, member: int, notes: Notes
+) -> None:
+    row, slot, width = frame.row[member], frame.slot[member], frame.values.shape[1]
+    whole = frame.kind[row] == _ADD_NODE or frame.kind[row] == _UPDATE_NODE
+    for column in range(width):
+        if frame.present[row, column] and (whole or rules.owns[frame.seat[member], column]):
+            entities.attributes[slot, column] = frame.values[row, column]
+            entities.attributes[slot, width + column] = 1
+            notes.described[member] = True
+    if notes.described[member]:
+        notes.elapsed[member, 1] = _lap(entities.updated[slot], rules.lanes, frame.time[row])
+        for column in range(2 * width):
+            notes.attributes[member, column] = entities.attributes[slot, column]
+    if entities.lasting[slot] != NONE:
+        lasting.dirty[entities.lasting[slot]] = True
+
+
+@inner
+def _meet(rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, row: int, notes: Notes) -> None:
+    first, end, time = frame.offsets[row], frame.offsets[row + 1], frame.time[row]
+    shards = 0
+    for member in range(first, end):
+        slot, seat = frame.slot[member], frame.seat[member]
+        shards |= 1 << entities.home[slot] % MIRROR_BITS
+        if seat != NONE:
+            notes.elapsed[member, 0] = _lap(entities.updated[slot], rules.lane[seat], time)
+        if notes.labels.shape[1]:
+            add_vote(rules, entities, notes.labels[member], slot, 1.0, 0, 1.0)
+        if entities.lasting[slot] != NONE:
+            notes.gap[member] = activity.age_to(rules, lasting, entities.lasting[slot], time)
+        elif not entities.links[slot, 0]:
+            entities.met[slot] = time
+    for member in range(first, end):
+        novelty = _link_member(rules, entities, lasting, frame, member)
+        own = entities.lasting[frame.slot[member]]
+        if own != NONE:
+            lasting.mirrors[own] |= shards
+            _record(rules, lasting, frame, member, own, novelty, notes)
+
+
+@inner
+def _link_member(rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, member: int) -> int:
+    """Links a member to the others, and counts the new ones.
+
+    In a crowd, only those alone in their role link to all. The rest link to those and to eight others.
+    """
+    row = frame.row[member]
+    first, leads = frame.offsets[row], frame.leads[row]
+    size = frame.offsets[row + 1] - first
+    to_all = size - leads <= ALL_PAIRS_UP_TO or member - first < leads
+    weight, new = 1 / max(size - 1, 1), 0
+    for step in range(size if to_all else leads + ALL_PAIRS_UP_TO):
+        other = step
+        if not to_all and step >= leads:
+            other = leads + (member - first - 2 * leads + step - _RING) % (size - leads)
+        new += link(
+            rules, entities, lasting, frame.slot[member], frame.slot[first + other], weight, frame.time[row]
+        )
+    return new
+
+
+@inner
+def _record(
+    rules: Rules, lasting: Lasting, frame: Frame, member: int, own: int, novelty: int, notes: Notes
+) -> None:
+    row, place = frame.row[member], lasting.meetings[own] % RECENT
+    first, size, time = frame.offsets[row], frame.offsets[row + 1] - frame.offsets[row], frame.time[row]
+    lasting.meetings[own] += 1
+    notes.recent[member] = place
+    lasting.recent[own, place, 0], lasting.recent[own, place, 1] = time, frame.seat[member]
+    lasting.recent[own, place, 2] = frame.slot[first + (member - first + 1) % size] + 1
+    marks, totals = lasting.recent_marks[own, place], lasting.activity[own]
+    marks[activity.COUNT], marks[activity.NOVELTY] = 1, novelty
+    marks[activity.SIZE], marks[activity.GAP] = math.log(size), math.log(1 + notes.gap[member])
+    angle, cycle = 2 * math.pi * (time % activity.DAY) / activity.DAY, activity.DAY_CYCLE
+    sine, cosine = math.sin(angle), math.cos(angle)
+    marks[cycle], marks[cycle + 1] = sine, cosine
+    marks[cycle + 2], marks[cycle + 3] = 2 * sine * cosine, cosine * cosine - sine * sine
+    seat = frame.seat[member]
+    activity.mark_attributes(rules, totals[activity.EVER], seat, frame.values[row], frame.present[row], marks)
+    for span in range(SPANS):
+        for mark in range(rules.marks):
+            totals[span, mark] += marks[mark]
+    activity.write_profile(rules, totals, lasting.clock[own] - lasting.born[own], lasting.profile[own])
+
+
+@inner
+def _forget(rules: Rules, entities: Entities, lasting: Lasting, slot: int) -> None:
+    """Leaves a deleted entity with no past. Links to it lapse with its life, whatever its degree."""
+    for target in range(len(rules.numeric)):
+        if entities.labelled[slot, target]:
+            set_label(rules, entities, lasting, slot, target, np.nan)
+    entities.touched[slot] = 0
+    entities.updated[slot].fill(0)
+    entities.attributes[slot].fill(0)
+    entities.links[slot].fill(0)
+    row = entities.lasting[slot]
+    if row != NONE:
+        lasting.life[row] += 1
+        lasting.degree[row] = lasting.meetings[row] = lasting.mirrors[row] = lasting.summarised[row] = 0
+        lasting.activity[row].fill(0)
+        lasting.counts[row].fill(0)
+        lasting.profile[row].fill(0)
+        lasting.voters[row].fill(0)

@@ -1,0 +1,149 @@
+"""The belief query: the current value, and how much each cause moved it.
+
+A cause's score is the belief less what it would be without that label or that interaction.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from graphtide.beliefs.activity import profile_of
+from graphtide.beliefs.counts import ROW_BITS
+from graphtide.beliefs.layout import ANY, NONE
+from graphtide.beliefs.model import BeliefModel
+from graphtide.beliefs.state import BeliefState
+from graphtide.beliefs.tables import RECENT
+from graphtide.graph.entities import ABSENT, entity_of
+from graphtide.graph.ownership import SEPARATOR
+from graphtide_schemas.queries import Answer, Query, Question, Ranked
+
+_MAX_LABELLED = 256
+_NEGLIGIBLE = 1e-6
+
+
+class _Inputs(NamedTuple):
+    states: np.ndarray
+    reading: np.ndarray
+
+
+@torch.no_grad()
+def answer_belief(model: BeliefModel, state: BeliefState, query: Query) -> Answer:
+    answer, layout = Answer(query.query_id, Question.BELIEF, ""), model.layout
+    if len(query.entities) != 1:
+        return replace(answer, error=f"a belief query names one entity, not {len(query.entities)}")
+    entity = query.entities[0]
+    offered = [(layout.targets[head.target][0], layout.types[head.type]) for head in layout.heads]
+    fitting = [name == (query.relation or name) and of == entity.type for name, of in offered]
+    if not any(fitting):
+        listed = ", ".join(f"{name!r} of {of!r}" for name, of in offered)
+        return replace(
+            answer, error=f"the model has no such belief for the type {entity.type!r}; it has {listed}"
+        )
+    estimator, head = model.estimators[fitting.index(True)], layout.heads[fitting.index(True)]
+    slot = int(state.names.find(np.array([SEPARATOR.join(entity)], object))[0])
+    known = slot != ABSENT and state.entities.touched[slot] > 0
+    actual = _inputs(model, state, slot) if known else _blank(model, state)
+    causes = (
+        [*_labels(state, slot, actual), *_interactions(state, slot, actual)] if known and query.top else []
+    )
+    stacked = (np.stack(part) for part in zip(actual, *(inputs for _, inputs in causes), strict=True))
+    outputs = estimator(*map(torch.from_numpy, stacked)).numpy()
+    best = int(outputs[0].argmax())
+    effects = (outputs[0, best] - outputs[1:, best]).tolist()
+    scored = [replace(cause, score=effect) for (cause, _), effect in zip(causes, effects, strict=True)]
+    scored.sort(key=lambda cause: -abs(cause.score))
+    classes = zip(outputs[0].tolist(), layout.targets[head.target][1].classes, strict=False)
+    return replace(
+        answer,
+        value=float(outputs[0, best]),
+        ranked=tuple(Ranked(value, name=name) for value, name in sorted(classes, key=lambda each: -each[0])),
+        causes=tuple(cause for cause in scored[: query.top] if abs(cause.score) > _NEGLIGIBLE),
+        flags=("unknown_entity",) * (not known) + ("warming_up",) * (not estimator.trained),
+    )
+
+
+def _inputs(model: BeliefModel, state: BeliefState, slot: int) -> _Inputs:
+    states = model.stored_states(state.entities.intrinsic[[slot]], state.entities.extrinsic[[slot]])
+    return _Inputs(states[0].numpy(), state.read(np.array([slot]))[0])
+
+
+def _blank(model: BeliefModel, state: BeliefState) -> _Inputs:
+    stored = (
+        np.zeros((1, *each.shape[1:]), np.float32)
+        for each in (state.entities.intrinsic, state.entities.extrinsic)
+    )
+    return _Inputs(model.stored_states(*stored)[0].numpy(), np.zeros(state.rules.features, np.float32))
+
+
+def _linked(state: BeliefState, slot: int) -> np.ndarray:
+    """The rows of the entities that `slot` links to, the latest first."""
+    row = state.entities.lasting[slot]
+    references = (
+        state.entities.links[slot] if row == NONE else state.lasting.links[row, : state.lasting.degree[row]]
+    )
+    references = references[references != 0]
+    return (references & ROW_BITS)[state.lasting.life[references & ROW_BITS] == references >> 32]
+
+
+def _labels(state: BeliefState, slot: int, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:
+    """Labelled counterparts, then theirs, each with the inputs that its label's absence would give."""
+    entities, lasting, own = state.entities, state.lasting, state.entities.lasting[slot]
+    routes: dict[int, tuple[int, ...]] = {}
+    for row in [*([] if own == NONE else [own]), *_linked(state, slot)]:
+        through = int(lasting.slot[row])
+        voters = np.append(
+            lasting.voters[row][lasting.voters[row] > 0] - 1, lasting.slot[_linked(state, through)]
+        )
+        if own == NONE:
+            routes[through] = ()
+        for voter in voters.tolist():
+            routes.setdefault(voter, () if row == own else (through,))
+    labelled = [voter for voter in routes if voter != slot and entities.labelled[voter].any()]
+    labelled = labelled[:_MAX_LABELLED]
+    readings = state.read(np.full(len(labelled), slot), hidden=np.array(labelled))
+    for voter, reading in zip(labelled, readings, strict=True):
+        named = tuple(entity_of(state.names.names[each]) for each in (voter, *routes[voter]))
+        cause = Ranked(0.0, named, f"labelled {_label_text(state, voter)}")
+        yield cause, actual._replace(reading=reading)
+
+
+def _label_text(state: BeliefState, slot: int) -> str:
+    given = zip(state.layout.targets, state.entities.labelled[slot], state.entities.labels[slot], strict=True)
+    return ", ".join(
+        f"{name} = {target.classes[int(label)] if target.classes else format(label, 'g')}"
+        for (name, target), labelled, label in given
+        if labelled
+    )
+
+
+def _interactions(state: BeliefState, slot: int, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:
+    """Recent interactions, each with the inputs less what it added to the state and the statistics."""
+    rules, lasting, width, row = state.rules, state.lasting, state.layout.width, state.entities.lasting[slot]
+    if row == NONE:
+        if len(met := lasting.slot[_linked(state, slot)]):
+            states = np.where(np.arange(len(actual.states)) < width, actual.states, 0)
+            yield _meeting(state, "", state.entities.met[slot], met.tolist()), actual._replace(states=states)
+        return
+    for place in range(min(lasting.meetings[row], RECENT)):
+        time, seat, other = lasting.recent[row, place].tolist()
+        states, reading = actual.states.copy(), actual.reading.copy()
+        if seat != NONE and state.layout.hops:
+            states[(1 + rules.lane[seat]) * width :][:width] -= lasting.recent_moves[row, place]
+        kept = np.array([[np.exp(-max(lasting.clock[row] - time, 0) / rules.scales[1])], [1.0]])
+        activity = lasting.activity[row] - kept * lasting.recent_marks[row, place]
+        age, profile = (
+            int(lasting.clock[row] - lasting.born[row]),
+            reading[state.entities.attributes.shape[1] :],
+        )
+        profile_of(rules, activity, age, profile)
+        relation = "" if seat == NONE else state.layout.seats[seat].relation
+        yield _meeting(state, relation, time, [other - 1] if other else []), _Inputs(states, reading)
+
+
+def _meeting(state: BeliefState, relation: str, time: int, others: list[int]) -> Ranked:
+    when = np.datetime_as_string(np.datetime64(int(time) - state.timeline.skew, "us"), "s", timezone="UTC")
+    name = "interaction" if relation in ("", ANY) else relation
+    return Ranked(0.0, tuple(entity_of(state.names.names[other]) for other in others), f"{name} at {when}")

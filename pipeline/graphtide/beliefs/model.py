@@ -1,0 +1,143 @@
+"""The belief model's weights: four kinds of aggregator, keyed by type and never by entity."""
+
+import hashlib
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from graphtide.beliefs.aggregators import Layered, LookBack, Markov, RolePool
+from graphtide.beliefs.frames import Framer
+from graphtide.beliefs.layout import NONE, Layout, places
+from graphtide.beliefs.options import BeliefError, load_plugin
+from graphtide.beliefs.readings import evidence_columns
+from graphtide.beliefs.tables import Rules
+from graphtide.ontology import Ontology, describe
+
+SETTING = 3  # the time of day and the number of participants, which every environment includes
+_MAX_DEVIATIONS = 10.0
+
+
+class Estimator(nn.Module):
+    """One head: its readout, with what standardises the inputs and calibrates the output."""
+
+    center: Tensor
+    scale: Tensor
+    gain: Tensor
+    offset: Tensor
+    units: Tensor
+    trained: Tensor
+    evidence: Tensor
+
+    def __init__(self, readout: Any, states: int, readings: int, evidence: np.ndarray) -> None:
+        super().__init__()
+        self.readings, outputs = readings, len(evidence)
+        self.readout = readout(states + readings, evidence.shape[1], outputs)
+        self.register_buffer("evidence", torch.from_numpy(evidence), persistent=False)
+        self.register_buffer("center", torch.zeros(states + readings))
+        self.register_buffer("scale", torch.ones(states + readings))
+        self.register_buffer("gain", torch.ones(()))
+        self.register_buffer("offset", torch.zeros(outputs))
+        self.register_buffer("units", torch.tensor([0.0, 1.0]))  # a numeric target's mean and deviation
+        self.register_buffer("trained", torch.zeros(()))
+
+    @property
+    def numeric(self) -> bool:
+        return len(self.offset) == 1
+
+    def inputs(self, states: Tensor, readings: Tensor) -> tuple[Tensor, Tensor]:
+        features = (torch.cat([states, readings[:, : self.readings]], 1) - self.center) * self.scale
+        evidence = readings[:, self.evidence]
+        if self.numeric:
+            evidence = ((evidence - self.units[0]) / self.units[1]).masked_fill(evidence == 0, 0)
+        return features.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS), evidence
+
+    def forward(self, states: Tensor, readings: Tensor) -> Tensor:
+        """Calibrated probabilities, [n, classes], or numbers, [n, 1]."""
+        output = self.readout(*self.inputs(states, readings)) * self.gain + self.offset
+        return output * self.units[1] + self.units[0] if self.numeric else output.T.softmax(0).T
+
+
+class BeliefModel(nn.Module):
+    def __init__(self, layout: Layout, seed: int = 0) -> None:
+        super().__init__()
+        self.layout, self.framer = layout, Framer(layout)
+        self.rules = Rules.of(layout, self.framer)
+        seats = layout.seats
+        self.seat_relation = np.array([*(layout.relations.index(seat.relation) for seat in seats), NONE])
+        self.seat_lane = np.array([*(layout.lanes.index((seat.type, seat.relation)) for seat in seats), NONE])
+        self.seat_role = places([seat.relation for seat in seats])
+        self.learning_curve: list[dict[str, Any]] = []
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            self._build_aggregators()
+            self._build_estimators()
+        self.eval()
+
+    def _part(self, name: str, built_in: type) -> Any:
+        path = getattr(self.layout.plugins, name)
+        return load_plugin(path) if path else built_in
+
+    def _build_aggregators(self) -> None:
+        layout, width, attributes = self.layout, self.layout.width, len(self.framer.columns)
+        in_time, paper = {"markov": Markov, "lookback": LookBack}[layout.time], layout.preset == "paper"
+        intrinsic, extrinsic = self._part("intrinsic", in_time), self._part("extrinsic", in_time)
+        self.intrinsic = nn.ModuleList(intrinsic(max(2 * attributes, 1), width) for _ in layout.types)
+        self.state_widths = intrinsic(1, width).state_width, extrinsic(width, width).state_width
+        self.space, self.extrinsic = nn.ModuleDict(), nn.ModuleDict()
+        for hop in range(layout.hops):
+            inputs, labels = 2 * width if hop or paper else width, int(self.rules.columns[-1]) * paper
+            for relation in range(len(layout.relations)):
+                roles = int(np.count_nonzero(self.seat_relation == relation))
+                space = self._part("space", RolePool)(inputs, labels, roles, attributes + SETTING, width)
+                self.space[f"{hop}/{relation}"] = space
+            self.extrinsic.update(
+                {f"{hop}/{lane}": extrinsic(width, width) for lane in range(len(layout.lanes))}
+            )
+
+    def _build_estimators(self) -> None:
+        layout, rules, full = self.layout, self.rules, self.layout.preset == "full"
+        states = layout.width * (1 + rules.lanes * (layout.hops > 0))
+        readings = {"full": rules.features, "paper": 0, "intrinsic": 2 * len(self.framer.columns)}[
+            layout.preset
+        ]
+        evidence = (
+            evidence_columns(rules, head.target)[:, : None if full else 0].copy() for head in layout.heads
+        )
+        readout = self._part("readout", Layered)
+        self.estimators = [Estimator(readout, states, readings, columns) for columns in evidence]
+        self.heads = nn.ModuleList(self.estimators)
+
+    def stored_states(self, intrinsic: np.ndarray, extrinsic: np.ndarray) -> Tensor:
+        """Eq. 13, from rows of the stored arrays."""
+        width = self.layout.width
+        last_hop = torch.from_numpy(extrinsic[:, -1:, :, :width])
+        return torch.cat([torch.from_numpy(intrinsic[:, :width]), last_hop.flatten(1)], 1)
+
+    @property
+    def state_format(self) -> str:
+        """Models with equal formats read the same stored state."""
+        return hashlib.sha256(self.layout.model_dump_json().encode()).hexdigest()[:16]
+
+    def spec(self) -> dict[str, Any]:
+        """Everything but the weights, as JSON."""
+        return self.layout.model_dump(mode="json")
+
+    @classmethod
+    def from_spec(cls, spec: dict[str, Any]) -> Self:
+        try:
+            return cls(Layout.model_validate(spec))
+        except ValidationError as error:
+            raise BeliefError(f"this release cannot read the model's beliefs: {describe(error)}") from None
+
+    def clone(self) -> Self:
+        model = type(self)(self.layout)
+        model.load_state_dict(self.state_dict())
+        return model
+
+
+def untrained(ontology: Ontology) -> BeliefModel | None:
+    """A model that takes an entity to be like the labelled ones around it. None without targets."""
+    return BeliefModel(Layout.declared(ontology)) if ontology.targets else None
