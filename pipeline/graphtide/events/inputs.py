@@ -92,8 +92,16 @@ def embed(table: Tensor, sources: Sources, targets: Targets | None = None) -> Em
 
 
 def _rows(table: Tensor, rows: Tensor) -> Tensor:
-    # A step of training touches few of the table's rows, so its gradient is kept sparse.
-    return functional.embedding(rows % len(table), table, sparse=True)
+    """A step of training reads few rows, so their gradients are added straight to the table's own."""
+    rows = rows % len(table)
+    found = functional.embedding(rows, table.detach())
+    if (total := table.grad if table.is_leaf else None) is not None and torch.is_grad_enabled():
+
+        def gather(gradient: Tensor) -> None:
+            total.index_add_(0, rows.flatten().long(), gradient.reshape(-1, STATE))
+
+        found.requires_grad_().register_hook(gather)
+    return found
 
 
 class Standardised(nn.Linear):
@@ -109,13 +117,11 @@ class Standardised(nn.Linear):
         self.scale[slice(None) if visible is None else visible] = 0.25
 
     @torch.no_grad()
-    def fit(self, sample: Tensor) -> None:
-        if len(sample) > 1:
-            deviation = sample.std(dim=0)
-            self.mean.copy_(sample.mean(dim=0))
-            self.scale.copy_((self.scale > 0) / deviation.clamp(min=0.5))
-            # Training will say nothing about a constant column, so it must not matter once it varies.
-            self.weight[:, deviation < 1e-4] = 0
+    def fit(self, deviation: Tensor, mean: Tensor) -> None:
+        self.mean.copy_(mean)
+        self.scale.copy_((self.scale > 0) / deviation.clamp(min=0.5))
+        # Training will say nothing about a constant column, so it must not matter once it varies.
+        self.weight[:, deviation < 1e-4] = 0
 
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight * self.scale
@@ -125,15 +131,18 @@ class Standardised(nn.Linear):
 class SourceLayer(nn.Module):
     """A source's part of a head's first layer."""
 
+    bounds: Tensor  # counts keep growing with the stream's age; beyond those seen in training, rates would run away
+
     def __init__(self, design: Design, width: int) -> None:
         super().__init__()
         self.features = Standardised(SOURCE_COLUMNS, width, None if design.uses_history else _ELAPSED_COLUMNS)
         self.types = nn.Parameter(torch.zeros(design.layout.types.size, width))
         self.state = _state_weights(design, STATE, width)
+        self.register_buffer("bounds", torch.tensor([[-1.0], [100.0]]).repeat(1, SOURCE_COLUMNS))
 
     def forward(self, inputs: Embedded, typed: Tensor | None = None) -> Tensor:
         types = inputs.sources.links[:, TYPE]
-        hidden = self.features(inputs.sources.features)
+        hidden = self.features(inputs.sources.features.clamp(self.bounds[0], self.bounds[1]))
         hidden = hidden + functional.embedding(types if typed is None else types * typed, self.types)
         return hidden if self.state is None else torch.addmm(hidden, inputs.source_state, self.state)
 

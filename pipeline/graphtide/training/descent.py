@@ -2,6 +2,7 @@
 
 The heads take shuffled batches from any part of the stream. The embeddings that they read are recurrent,
 so the cell gathers their gradients over many batches and then steps once, back through the whole tape.
+Each head keeps the weights with which it did best on validation.
 """
 
 import copy
@@ -19,20 +20,24 @@ from graphtide.training.losses import losses
 BATCH = 128
 _HEAD_RATE, _CELL_RATE, _WEIGHT_DECAY = 4e-3, 2e-2, 0.05
 _EPOCHS, _LEAST_STEPS, _MOST_STEPS = 6, 600, 4000
-_ROUNDS, _CELL_STEPS_A_ROUND, _PATIENCE = 10, 5, 4
-_MOST_VALIDATED = 6000
+_ROUNDS, _CELL_STEPS_A_ROUND, _PATIENCE = 8, 5, 3
+_MOST_VALIDATED = 5000
+_GRADIENT_LIMIT = 20.0  # loose: clipping the rare heavy negative would bias every rate upward
+
+Weights = dict[str, Tensor]
 
 
 def planned_steps(examples: int, effort: float) -> int:
     return math.ceil(effort * min(max(_EPOCHS * examples / BATCH, _LEAST_STEPS), _MOST_STEPS))
 
 
+@torch.no_grad()
 def mean_losses(network: Network, table: Tensor, lesson: Lesson, rows: Tensor) -> dict[str, float]:
     totals: dict[str, float] = {}
-    with torch.no_grad():
-        for part in rows.split(4 * BATCH):
-            for name, loss in losses(network, table, lesson.examples.take(part).to(table.device)).items():
-                totals[name] = totals.get(name, 0.0) + float(loss) / len(rows)
+    for first in range(0, len(rows), 2 * BATCH):
+        examples = lesson.examples.take(rows[first : first + 2 * BATCH]).to(table.device)
+        for name, loss in losses(network, table, examples).items():
+            totals[name] = totals.get(name, 0.0) + float(loss) / len(rows)
     return totals
 
 
@@ -41,11 +46,13 @@ class Descent:
         self.network, self.lesson, self.generator = network, lesson, generator
         self.steps = planned_steps(len(lesson.training), effort)
         self.rounds = max(round(_ROUNDS * min(effort, 1)), 2)
-        self.cell_steps = self.rounds * _CELL_STEPS_A_ROUND
-        heads = [weights for name, weights in network.named_parameters() if not name.startswith("embedder.")]
+        self.validation = lesson.validation[:: 1 + len(lesson.validation) // _MOST_VALIDATED]
+        # What is validated and kept is a running average of the weights, which is steadier than any one step.
+        self.average = copy.deepcopy(network).requires_grad_(False)
+        self.weights, self.averaged = (_head_weights(each) for each in (network, self.average))
         groups = [
-            {"params": [weights for weights in heads if weights.ndim > 1]},
-            {"params": [weights for weights in heads if weights.ndim <= 1], "weight_decay": 0},
+            {"params": [weights for weights in self.weights if weights.ndim > 1]},
+            {"params": [weights for weights in self.weights if weights.ndim <= 1], "weight_decay": 0},
         ]
         self.heads = torch.optim.AdamW(groups, _HEAD_RATE, weight_decay=_WEIGHT_DECAY, fused=True)
         self.cell = torch.optim.Adam(network.embedder.parameters(), _CELL_RATE, betas=(0.8, 0.95), fused=True)
@@ -53,39 +60,55 @@ class Descent:
         self.step = 0
 
     def run(self, progress: Callable[[int, int], None]) -> list[dict[str, Any]]:
-        """Leaves the network with the weights that did best on validation; returns the learning curve."""
-        network, lesson = self.network, self.lesson
-        validation = lesson.validation[:: 1 + len(lesson.validation) // _MOST_VALIDATED]
+        """Train the network in place; returns the learning curve."""
         curve: list[dict[str, Any]] = []
-        best, best_loss, best_round = copy.deepcopy(network.state_dict()), math.inf, 0
+        best: dict[str, tuple[float, int, Weights]] = {}
         table = self._table()
         for round_ in range(self.rounds):
-            trained = []
-            for cell_step in range(round_ * _CELL_STEPS_A_ROUND, (round_ + 1) * _CELL_STEPS_A_ROUND):
-                leaf = table.detach().requires_grad_(table.requires_grad)
-                while self.step < self.steps * (cell_step + 1) / self.cell_steps:
-                    trained.append(self._step_heads(leaf))
-                table = self._step_cell(table, leaf)
-                progress(self.step, self.steps)
-            training_loss = sum(trained) / max(len(trained), 1)
-            parts = mean_losses(network, table, lesson, validation)
-            loss = sum(parts.values()) if parts else training_loss
+            table, training_loss = self._run_round(round_, table, progress)
+            parts = mean_losses(self.average, table, self.lesson, self.validation)
             curve.append(
                 {
                     "stage": "events",
                     "step": self.step,
                     "training_loss": training_loss,
-                    "validation_loss": loss,
+                    "validation_loss": sum(parts.values()) if parts else training_loss,
                     "parts": parts,
                 }
             )
-            if loss < best_loss:
-                best, best_loss, best_round = copy.deepcopy(network.state_dict()), loss, round_
-            elif round_ - best_round >= _PATIENCE:
+            for name, loss in parts.items():
+                if name not in best or loss < best[name][0]:
+                    best[name] = loss, round_, copy.deepcopy(self.average.get_submodule(name).state_dict())
+            if best and all(round_ - when >= _PATIENCE for _, when, _ in best.values()):
                 break
-        network.load_state_dict(best)
+        self._keep_best({name: weights for name, (_, _, weights) in best.items()}, parts, table)
         progress(self.steps, self.steps)
         return curve
+
+    @torch.no_grad()
+    def _keep_best(self, earlier: dict[str, Weights], latest: dict[str, float], table: Tensor) -> None:
+        """The embeddings have moved since a head was at its best, so those weights are judged again."""
+        torch._foreach_copy_(self.weights, self.averaged)
+        for name, weights in earlier.items():
+            self.average.get_submodule(name).load_state_dict(weights)
+        for name, loss in mean_losses(self.average, table, self.lesson, self.validation).items():
+            if not latest[name] <= loss:
+                self.network.get_submodule(name).load_state_dict(earlier[name])
+
+    def _run_round(
+        self, round_: int, table: Tensor, progress: Callable[[int, int], None]
+    ) -> tuple[Tensor, float]:
+        trained = []
+        for cell_step in range(round_ * _CELL_STEPS_A_ROUND, (round_ + 1) * _CELL_STEPS_A_ROUND):
+            gathering = table.detach()
+            gathering.grad = torch.zeros_like(table) if table.requires_grad else None
+            while self.step < self.steps * (cell_step + 1) / (self.rounds * _CELL_STEPS_A_ROUND):
+                trained.append(self._step_heads(gathering))
+            # The last round is the heads' alone, to settle on the final embeddings.
+            if gathering.grad is not None and round_ < self.rounds - 1:
+                table = self._step_cell(table, gathering.grad)
+            progress(self.step, self.steps)
+        return table, sum(trained) / max(len(trained), 1)
 
     def _table(self) -> Tensor:
         with torch.set_grad_enabled(self.network.design.uses_embeddings):
@@ -94,7 +117,7 @@ class Descent:
     def _set_rate(self, optimiser: torch.optim.Optimizer, peak: float) -> None:
         done = self.step / self.steps
         for group in optimiser.param_groups:
-            group["lr"] = peak * min(0.1 + done * 30, 1) * (1 - 0.98 * done)
+            group["lr"] = peak * min(0.1 + done * 30, 1) * (1 - 0.9 * done)
 
     def _step_heads(self, table: Tensor) -> float:
         if not self.queue:
@@ -103,21 +126,23 @@ class Descent:
         parts = losses(self.network, table, self.lesson.examples.take(self.queue.pop()).to(table.device))
         loss = torch.stack(list(parts.values())).sum() / BATCH
         loss.backward()
-        for name in parts:
-            # A heavily weighted negative now and then gives one head a gradient far beyond the usual.
-            nn.utils.clip_grad_norm_(self.network.get_submodule(name).parameters(), 2.0, foreach=True)
+        nn.utils.clip_grad_norm_(self.weights, _GRADIENT_LIMIT, foreach=True)
         self._set_rate(self.heads, _HEAD_RATE)
         self.heads.step()
         self.heads.zero_grad()
         self.step += 1
+        with torch.no_grad():
+            torch._foreach_lerp_(self.averaged, self.weights, min(8 / self.step, 1))
         return float(loss.detach())
 
-    def _step_cell(self, table: Tensor, leaf: Tensor) -> Tensor:
-        if leaf.grad is None:
-            return table
-        table.backward(leaf.grad.to_dense())
+    def _step_cell(self, table: Tensor, gradient: Tensor) -> Tensor:
+        table.backward(gradient)
         nn.utils.clip_grad_norm_(self.network.embedder.parameters(), 1.0)
         self._set_rate(self.cell, _CELL_RATE)
         self.cell.step()
         self.cell.zero_grad()
         return self._table()
+
+
+def _head_weights(network: Network) -> list[Tensor]:
+    return [weights for name, weights in network.named_parameters() if not name.startswith("embedder.")]

@@ -15,6 +15,7 @@ from graphtide_schemas.kinds import Kind
 # Shares are trained by ranking; this much of the likelihood's other half keeps them summing to 1.
 _NORMALISING = 0.25
 _SAMPLED_WAITS = 0.1  # beside the wait after an event for the next of its own kind, which predictions carry
+_WILD = 7.0
 RHO = 1.0  # the paper preset's weight on negatives
 
 
@@ -49,7 +50,9 @@ def node_exposures(examples: Examples) -> Tensor:
 
 
 def _expected_count(log_rates: Tensor, exposures: Tensor) -> Tensor:
-    return (log_rates + exposures.log()).clamp(max=20).exp().sum()
+    logs = log_rates + exposures.log()
+    # Linear past a count that no sane rate gives, so that one wild sample cannot overflow.
+    return (logs.clamp(max=_WILD).exp() * (1 + (logs - _WILD).clamp(min=0))).sum()
 
 
 def _node_rates(network: Network, table: Tensor, examples: Examples) -> Tensor:

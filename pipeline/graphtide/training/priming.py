@@ -18,8 +18,8 @@ from graphtide_schemas.kinds import Kind
 @torch.no_grad()
 def prime(network: Network, sample: Examples, counts: torch.Tensor) -> None:
     """Prime what has not been trained yet. `counts` are the events of each kind that are about to be learned."""
+    _fit_inputs(network, sample)
     if not network.kind_counts.any():
-        _standardise(network, sample)
         relations = torch.bincount(sample.sources.relation, minlength=len(network.node_rates.relations.bias))
         network.node_rates.relations.bias.copy_((relations + 0.01).log())
         _prime_waits(network, sample, Kind.ADD_NODE)
@@ -30,17 +30,22 @@ def prime(network: Network, sample: Examples, counts: torch.Tensor) -> None:
     network.kind_counts += counts
 
 
-def _standardise(network: Network, sample: Examples) -> None:
+def _fit_inputs(network: Network, sample: Examples) -> None:
+    """Bounds widen with every training. Scales are set by the first, since the weights then rely on them."""
     nodes = losses.flat(sample.nodes)
     sources = torch.cat([sample.sources.features, nodes.features[nodes.links[:, SLOT] != STRANGER]])
-    rivals, edges = (
-        sample.rivals.features[sample.rival_weights > 0],
-        sample.edge_targets.features[sample.edge_exposure > 0, 0],
-    )
+    rivals = sample.rivals.features[::4][sample.rival_weights[::4] > 0]
+    edges = sample.edge_targets.features[sample.edge_exposure > 0, 0]
     targets = torch.cat([rivals, edges, sample.targets.features[:, 0]])
+    of_sources, of_targets = (torch.std_mean(part, dim=0, correction=0) for part in (sources, targets))
+    low, high = sources.aminmax(dim=0)
+    trained = network.kind_counts.any()
     for module in network.modules():
-        if isinstance(module, SourceLayer | PairLayer):
-            module.features.fit(sources if isinstance(module, SourceLayer) else targets)
+        if isinstance(module, SourceLayer):
+            module.bounds[0] = low.minimum(module.bounds[0]) if trained else low
+            module.bounds[1] = high.maximum(module.bounds[1]) if trained else high
+        if isinstance(module, SourceLayer | PairLayer) and not trained:
+            module.features.fit(*(of_sources if isinstance(module, SourceLayer) else of_targets))
 
 
 def _prime_rates(network: Network, sample: Examples, kind: Kind) -> None:
