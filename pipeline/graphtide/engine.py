@@ -13,12 +13,14 @@ from graphtide.events import stream
 from graphtide.events.probe import Probe
 from graphtide.graph.capacity import CHECK_EVERY, enforce
 from graphtide.graph.events import without_labels
+from graphtide.graph.overhearing import overheard
 from graphtide.graph.paths import Paths
 from graphtide.graph.state import EVENTS_SEEN, GraphState
 from graphtide.graph.summaries import Outbox, absorb, bundle, unbundle
 from graphtide.model import Model, ModelError
 from graphtide.options import Capacity, Outputs, Shard
 from graphtide_schemas.columns import PREDICTIONS
+from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Answer, Query, Question
 
 STATE_FORMAT = 1
@@ -51,7 +53,7 @@ class Engine:
     def process(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Apply a batch. Returns a prediction for each event whose anchor this shard owns; labels have none."""
         predictions, first = [], 0
-        beliefs = self.beliefs.process(batch) if self.beliefs else None
+        beliefs = self._process_beliefs(self.beliefs, batch) if self.beliefs else None
         for piece in self._pieces(without_labels(batch)):
             rows, columns = stream.predict(
                 self.model.network, self.state, self._paths, piece, self.shard, self.outputs
@@ -71,9 +73,18 @@ class Engine:
     def replay(self, batch: pa.RecordBatch) -> None:
         """Apply a batch as `process` does, without predicting."""
         if self.beliefs:
-            self.beliefs.replay(batch)
+            self.beliefs.replay(batch.filter(~overheard(batch, self.shard)))
         for piece in self._pieces(without_labels(batch)):
             stream.replay(self.model.network, self.state, self._paths, piece, self.shard)
+
+    def _process_beliefs(self, beliefs: BeliefEngine, batch: pa.RecordBatch) -> pa.Array:
+        """Beliefs take no notice of overheard events, which get a null."""
+        foreign = overheard(batch, self.shard)
+        if not foreign.any():
+            return beliefs.process(batch)
+        lists = beliefs.process(batch.filter(~foreign))
+        foreign = foreign[batch["kind"].to_numpy() != Kind.LABEL]
+        return lists.take(pa.array(np.cumsum(~foreign) - 1, mask=foreign))
 
     def _pieces(self, events: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """Cuts at fixed counts of events, where the cap is enforced, wherever the batches happen to end."""

@@ -34,7 +34,8 @@ def enforce(state: GraphState, capacity: Capacity) -> None:
     if len(state.names) - FIRST_ENTITY <= capacity.entities and pair_count - 1 <= capacity.pairs:
         return
     alive, live = state.alive(), state.live_edges()
-    joined = alive & (graph.nodes.history[: len(alive), LATEST, DEGREE] > 0)
+    # Not by DEGREE, which on a mirror counts the edges of other shards too.
+    joined = np.bincount(graph.pair_index.keys[:pair_count][live, :2].ravel(), minlength=len(alive)) > 0
     kept_nodes = _most_recent(graph.nodes, alive, joined, capacity.entities, "entities")
     expired_nodes = np.count_nonzero(alive & ~kept_nodes)
     kept_nodes[:FIRST_ENTITY] = True

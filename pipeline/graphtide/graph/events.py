@@ -20,6 +20,7 @@ class Events(NamedTuple):
     offsets: np.ndarray  # event e's participants are slots[offsets[e] : offsets[e + 1]], the anchor first
     slots: np.ndarray
     owned: np.ndarray  # this shard owns the anchor
+    overheard: np.ndarray  # it owns no participant, so it refreshes their mirrors and keeps no pair
     values: np.ndarray  # Encoded.values
     present: np.ndarray  # Encoded.present
 
@@ -68,8 +69,19 @@ def admit(state: GraphState, batch: pa.RecordBatch, shard: Shard) -> Admitted:
     time, timing = state.timeline.place(stated_time)
     attributes = layout.encoding.encode(batch["attributes"])
     relation = state.relations.intern(kept_relations(state, kinds, relations))
-    owned = state.owned(slots[offsets[:-1]], shard)
-    events = Events(kinds, time, relation, offsets, slots, owned, attributes.values, attributes.present)
+    owned = state.owned(slots, shard)
+    overheard = ~np.logical_or.reduceat(owned, offsets[:-1])
+    events = Events(
+        kinds,
+        time,
+        relation,
+        offsets,
+        slots,
+        owned[offsets[:-1]],
+        overheard,
+        attributes.values,
+        attributes.present,
+    )
     return Admitted(events, attributes, layout.relations.of(relations), timing, stated_time)
 
 

@@ -39,6 +39,12 @@ class Timeline(NamedTuple):
         """Clock time less event time."""
         return int(self.values[_SKEW])
 
+    def within_reach(self, times: np.ndarray) -> np.ndarray:
+        """Another shard's event times on this clock, at most a leap ahead. The clock does not move."""
+        return (
+            times if self.now == BEFORE_ALL else np.minimum(times + self.skew, self.now + _leap(self.values))
+        )
+
     def place(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Advance over `times`; returns the clock time and the LATE or FUTURE flag of each."""
         placed, flags = np.array(times, np.int64), np.zeros(len(times), np.uint8)
@@ -47,12 +53,17 @@ class Timeline(NamedTuple):
 
 
 @kernel
+def _leap(clock: np.ndarray) -> int:
+    return max(_LEAST_LEAP, _GAPS_IN_A_LEAP * min(clock[_USUAL_GAP], 2**50))
+
+
+@kernel
 def _place(clock: np.ndarray, times: np.ndarray, flags: np.ndarray) -> None:
     for event in range(len(times)):
         if clock[_NOW] == BEFORE_ALL:
             clock[_NOW] = times[event]
         step = times[event] + clock[_SKEW] - clock[_NOW]
-        leap = max(_LEAST_LEAP, _GAPS_IN_A_LEAP * min(clock[_USUAL_GAP], 2**50))
+        leap = _leap(clock)
         clock[_AHEAD] = clock[_AHEAD] + 1 if step > leap else 0
         clock[_BEHIND] = clock[_BEHIND] + 1 if step < -leap else 0
         if clock[_BEHIND] > clock[_SUPPORT]:

@@ -71,14 +71,14 @@ def apply_event(graph: Graph, tape: Tape, events: Events, event: int) -> bool:
     """Apply a possible event and plan its embedding updates. Returns whether it brought a new node."""
     kind, time, first = events.kind[event], events.time[event], events.offsets[event]
     anchor, first_update, created = events.slots[first], tape.counts[UPDATES], False
-    _touch_node(graph, STREAM, time)
+    touch_node(graph, STREAM, time)
     fire(graph.nodes, STREAM, SENT)
     if not graph.nodes.history[STREAM, LATEST, OWN + TOTAL]:
         fire(graph.nodes, STREAM, OWN)
     for position in range(first, events.offsets[event + 1]):
         slot = events.slots[position]
-        _touch_node(graph, slot, time)
-        _to_front(graph.ring[STREAM, LATEST], slot)
+        touch_node(graph, slot, time)
+        to_front(graph.ring[STREAM, LATEST], slot)
         if not graph.nodes.history[slot, LATEST, ALIVE]:
             counter = OWN if kind == ADD_NODE else SENT if position == first else RECEIVED
             _create_node(graph, tape, slot, time, counter)
@@ -88,7 +88,7 @@ def apply_event(graph: Graph, tape: Tape, events: Events, event: int) -> bool:
         return created
     if kind == ADD_NODE:
         graph.nodes.history[anchor, LATEST, DECLARED] = 1
-        _touch_node(graph, ORIGIN, time)
+        touch_node(graph, ORIGIN, time)
         _note(graph.nodes, ORIGIN, OWN_MARKS, OWN, events, event)
         _plan_node_update(graph, tape, ORIGIN, event, NEWCOMERS)
     if kind in (ADD_NODE, UPDATE_NODE):
@@ -99,7 +99,10 @@ def apply_event(graph: Graph, tape: Tape, events: Events, event: int) -> bool:
         fire(graph.nodes, anchor, OWN if kind == DELETE_EDGE else SENT)
         _note(graph.nodes, anchor, SENT_MARKS, SENT, events, event)
     for position in range(first + 1, events.offsets[event + 1]):
-        _connect(graph, tape, events, event, anchor, events.slots[position])
+        if events.overheard[event]:
+            _overhear(graph, tape, events, event, anchor, events.slots[position])
+        else:
+            _connect(graph, tape, events, event, anchor, events.slots[position])
     update = _plan_node_update(graph, tape, anchor, event, ANCHOR)
     if events.offsets[event + 1] > first + 1:
         for driver in (FORWARD_COUNT, REVERSE_COUNT):
@@ -119,19 +122,13 @@ def _connect(graph: Graph, tape: Tape, events: Events, event: int, source: int, 
         fire(nodes, source, INTRODUCED)
     if relation != NO_RELATION:
         fire(pairs, pair, 0)
-        fire(pairs, _touch_pair(graph, STREAM, target, relation, time), 0)
         pair = _touch_pair(graph, source, target, relation, time)
     elapsed = pairs.history[pair, LATEST, SINCE]
     fire(pairs, pair, 0)
-    fire(nodes, target, OWN if kind == DELETE_EDGE else RECEIVED)
     _note(pairs, pair, OWN_MARKS, 0, events, event)
-    _note(nodes, target, RECEIVED_MARKS, RECEIVED, events, event)
     if kind in (ADD_EDGE, DELETE_EDGE):
         _set_live(graph, pair, time, kind == ADD_EDGE)
-    _to_front(graph.ring[source, LATEST], target)
-    _to_front(graph.ring[target, LATEST], source)
-    graph.active[graph.totals[PARTNERS_SEEN] % ACTIVE] = target
-    graph.totals[PARTNERS_SEEN] += 1
+    _receive(graph, events, event, source, target)
 
     update = plan_update(tape, pairs, pair, event, PAIR)
     tape.reads[update, 1] = row_of(tape, nodes, source, LATEST, source)
@@ -142,13 +139,43 @@ def _connect(graph: Graph, tape: Tape, events: Events, event: int, source: int, 
 
 
 @inner
+def _overhear(graph: Graph, tape: Tape, events: Events, event: int, source: int, target: int) -> None:
+    """`_connect` for a pair that other shards keep. The source's ring stands in for its history."""
+    have_met = False
+    for neighbour in graph.ring[source, LATEST]:
+        have_met |= neighbour == target
+    if not have_met:
+        fire(graph.nodes, source, INTRODUCED)
+    _receive(graph, events, event, source, target)
+    update = _plan_node_update(graph, tape, target, event, PARTNER)
+    tape.drivers[update, FORWARD_COUNT] = tape.drivers[update, REVERSE_COUNT] = have_met
+
+
+@inner
+def _receive(graph: Graph, events: Events, event: int, source: int, target: int) -> None:
+    if events.relation[event] != NO_RELATION:
+        fire(graph.pairs, _touch_pair(graph, STREAM, target, events.relation[event], events.time[event]), 0)
+    fire(graph.nodes, target, OWN if events.kind[event] == DELETE_EDGE else RECEIVED)
+    _note(graph.nodes, target, RECEIVED_MARKS, RECEIVED, events, event)
+    to_front(graph.ring[source, LATEST], target)
+    to_front(graph.ring[target, LATEST], source)
+    note_active(graph, target)
+
+
+@inlined
+def note_active(graph: Graph, slot: int) -> None:
+    graph.active[graph.totals[PARTNERS_SEEN] % ACTIVE] = slot
+    graph.totals[PARTNERS_SEEN] += 1
+
+
+@inner
 def _plan_node_update(graph: Graph, tape: Tape, slot: int, event: int, role: int) -> int:
     nodes = graph.nodes
     update = plan_update(tape, nodes, slot, event, role)
     if nodes.history[slot, EARLIER, ALIVE] or slot == ORIGIN:
-        tape.drivers[update, ELAPSED] = (
-            nodes.times[slot, LATEST] - nodes.times[slot, EARLIER]
-        ) / MICROSECONDS
+        # An owner's summary can put a mirror ahead of this shard's clock.
+        elapsed = max(nodes.times[slot, LATEST] - nodes.times[slot, EARLIER], 0)
+        tape.drivers[update, ELAPSED] = elapsed / MICROSECONDS
     attended = 0
     for neighbour in graph.ring[slot, LATEST]:
         if neighbour == STRANGER or attended == NEIGHBOURS:
@@ -166,7 +193,7 @@ def _note(records: Records, slot: int, block: int, counter: int, events: Events,
 
 
 @inlined
-def _touch_node(graph: Graph, slot: int, time: int) -> None:
+def touch_node(graph: Graph, slot: int, time: int) -> None:
     if graph.nodes.times[slot, LATEST] != time:
         for rank in range(RING):
             graph.ring[slot, EARLIER, rank] = graph.ring[slot, LATEST, rank]
@@ -192,7 +219,7 @@ def chain(graph: Graph, pair: int) -> None:
 
 
 @inlined
-def _to_front(ring: np.ndarray, slot: int) -> None:
+def to_front(ring: np.ndarray, slot: int) -> None:
     carried = np.int32(slot)
     for rank in range(RING):
         carried, ring[rank] = ring[rank], carried
@@ -202,9 +229,9 @@ def _to_front(ring: np.ndarray, slot: int) -> None:
 
 @inner
 def _create_node(graph: Graph, tape: Tape, slot: int, time: int, counter: int) -> None:
-    _touch_node(graph, ORIGIN, time)
+    touch_node(graph, ORIGIN, time)
     fire(graph.nodes, ORIGIN, counter)
-    _to_front(graph.ring[ORIGIN, LATEST], slot)
+    to_front(graph.ring[ORIGIN, LATEST], slot)
     graph.nodes.history[STREAM, LATEST, DEGREE] += 1
     graph.nodes.history[slot, LATEST, ALIVE] = 1
     fire(graph.nodes, slot, OWN)
@@ -215,8 +242,10 @@ def _create_node(graph: Graph, tape: Tape, slot: int, time: int, counter: int) -
 def _set_live(graph: Graph, pair: int, time: int, live: bool) -> None:
     graph.pairs.history[pair, LATEST, LIVE] = live
     for slot in (graph.pair_index.keys[pair, 0], graph.pair_index.keys[pair, 1], np.int32(ORIGIN)):
-        _touch_node(graph, slot, time)
-        graph.nodes.history[slot, LATEST, DEGREE] += 1 if live else -1
+        touch_node(graph, slot, time)
+        # A mirror's degree comes from its owner, who may not yet have counted this edge.
+        history = graph.nodes.history[slot, LATEST]
+        history[DEGREE] = max(history[DEGREE] + (1 if live else -1), 0)
 
 
 @inner
