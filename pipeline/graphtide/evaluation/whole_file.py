@@ -1,0 +1,86 @@
+"""Everything that can be measured on one file, for both models."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from graphtide.evaluation.beliefs import evaluate_beliefs
+from graphtide.evaluation.protocol import (
+    EVENT_MEASURES,
+    PeriodName,
+    check_measures,
+    fit,
+    measure,
+    timeline_of,
+)
+from graphtide.evaluation.results import Evaluation
+from graphtide.evaluation.timeline import TEST_FROM, CannotEvaluate, Progress, TestFrom, start_of_test
+from graphtide.files import EventFile
+from graphtide.training import TrainingSettings
+from graphtide_schemas.kinds import Kind
+
+BELIEF_MEASURES = ("macro_f1", "belief_auc", "belief_ap", "belief_rmse")
+MEASURES = (*EVENT_MEASURES, *BELIEF_MEASURES)
+
+
+@dataclass(frozen=True)
+class _Selection:
+    events: EventFile
+    rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def slice(self, offset: int, length: int) -> pa.RecordBatch:
+        return self.events.take(self.rows[offset : offset + length])
+
+
+def evaluate(
+    events: EventFile,
+    settings: TrainingSettings | None = None,
+    measures: Collection[str] = MEASURES,
+    *,
+    period: PeriodName = "test",
+    test_from: TestFrom = TEST_FROM,
+    every: int | None = None,
+    truth: np.ndarray | None = None,
+    label_delay: float = 0,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Trains, then takes those of `measures` that apply. `truth` is in the order of the file's own rows."""
+    check_measures(measures, MEASURES)
+    settings, evaluation = settings or TrainingSettings(), Evaluation()
+    rows = np.flatnonzero(events.kinds != Kind.LABEL)
+    if truth is not None:
+        truth = _in_time_order(truth, events)[rows]
+    if event_measures := [name for name in measures if name in EVENT_MEASURES]:
+        timeline = timeline_of(_Selection(events, rows), events.ontology)
+        model = fit(timeline, events.ontology, settings, test_from=test_from, progress=progress)
+        evaluation = measure(
+            model, timeline, event_measures, period=period, test_from=test_from, every=every, truth=truth,
+            progress=progress,
+        )  # fmt: skip
+    if len(rows) < len(events) and set(measures) & set(BELIEF_MEASURES):
+        results = evaluate_beliefs(
+            events,
+            events.ontology,
+            label_delay=label_delay,
+            test_from=start_of_test(events.times[rows], test_from),
+            label_order=events.label_positions,
+            preset=settings.preset,
+            seed=settings.seed,
+            progress=progress,
+        )
+        evaluation.add(*results)
+    if not evaluation.measures:
+        raise CannotEvaluate(f"none of these measures applies to the file: {', '.join(measures)}")
+    return evaluation
+
+
+def _in_time_order(truth: np.ndarray, events: EventFile) -> np.ndarray:
+    file_length = int(np.count_nonzero(events.file_rows >= 0))
+    if len(truth) != file_length:
+        raise CannotEvaluate(f"the truth has {len(truth):,} rows, but the file has {file_length:,}")
+    return truth[events.file_rows]

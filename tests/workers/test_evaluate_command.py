@@ -1,0 +1,29 @@
+import json
+
+from typer.testing import CliRunner
+
+from graphtide_workers.cli import build_app
+from tests.support.streams import habitual_rows
+
+
+def test_json_and_report(tmp_path):
+    file, report = tmp_path / "events.csv", tmp_path / "report.html"
+    file.write_text(
+        "source,target,time\n" + "".join(f"{a},{b},{time}\n" for a, b, time in habitual_rows(800))
+    )
+    result = CliRunner().invoke(build_app(), ["evaluate", str(file), "--json", "--report", str(report)])
+    assert result.exit_code == 0, result.output
+    figures = json.loads(result.stdout)
+    assert {"mrr", "ap", "wait_mae", "wait_coverage", "mrr_baseline_recency"} <= figures.keys()
+    assert all(isinstance(figure, int | float) for figure in figures.values())
+    assert figures["mrr_low"] < figures["mrr"] < figures["mrr_high"]
+    page = report.read_text()
+    assert all(f"<h2>{heading}</h2>" in page for heading in ("Accuracy", "Calibration", "Learning curve"))
+    assert "http" not in page
+
+
+def test_the_report_cannot_replace_the_events(tmp_path):
+    (file := tmp_path / "events.csv").write_text("source,target,time\n")
+    result = CliRunner().invoke(build_app(), ["evaluate", str(file), "--report", str(file)])
+    assert result.exit_code == 2
+    assert file.read_text() == "source,target,time\n"
