@@ -12,11 +12,11 @@ def client_settings(bootstrap, prefix, partitions=1, kafka=None, **more):
     return Settings(kafka={"bootstrap": bootstrap, **(kafka or {})}, topics=topics, **more)
 
 
-def write_values(settings, topic, values, key=b"key"):
+def write_values(settings, topic, values, key=b"key", partition=-1):
     create_topics(settings, public_topics(settings))
     producer = Producer(settings.kafka.confluent_config())
     for value in values:
-        producer.produce(topic, value, key)
+        producer.produce(topic, value, key, partition)
     assert producer.flush(30) == 0
 
 

@@ -2,7 +2,7 @@
 
 import json
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -13,8 +13,9 @@ FORMAT = 1
 _HEAD = struct.Struct("<II")  # the format, and the length of the JSON that follows; then comes the body
 
 QUERY_LANE = 3  # lanes are the input topics, in the order of TopicSettings.inputs
+QUERY_KIND = -1
 
-# Events and queries. Of the columns of EVENTS, a query sets only `time` and `sequence`.
+# Events and queries. Of the columns of EVENTS, a query sets only `kind` and `time`.
 ROWS = pa.schema(
     [
         *EVENTS,
@@ -58,7 +59,7 @@ class Part(NamedTuple):
 
 
 Message = Block | Summaries | Switch | Part
-_TYPES = {each.__name__: each for each in (Block, Summaries, Switch, Part)}
+_TYPES: dict[str, Any] = {each.__name__: each for each in (Block, Summaries, Switch, Part)}
 
 
 def pack(message: Message) -> bytes:

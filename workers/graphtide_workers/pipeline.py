@@ -13,7 +13,7 @@ from graphtide_workers.kafka.transactions import Transactions
 from graphtide_workers.progress import Progress
 
 # With many shards a long lead would put owners' summaries behind it, too late to matter.
-_ROWS_AHEAD_OF_ONE, _ROWS_AHEAD_OF_MANY = 32_768, 1024
+_ROWS_AHEAD_OF_ONE, _ROWS_AHEAD_OF_MANY = 32_768, 4096
 
 
 class Pipeline:

@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -68,15 +68,13 @@ class WorkerProcess:
 def variables_for(settings: Settings) -> dict[str, str]:
     """What gives a child exactly these settings. Secrets go this way, as anyone can read a command line."""
     variables = {name: "" for name in os.environ if name.startswith(VARIABLE_PREFIX)}
-    for name, value in settings.model_dump().items():
-        values = (
-            {f"{name}__{key}": each for key, each in value.items()}
-            if isinstance(value, dict)
-            else {name: value}
-        )
-        variables |= {VARIABLE_PREFIX + key.upper(): _as_text(each) for key, each in values.items()}
+    variables |= {VARIABLE_PREFIX + name.upper(): text for name, text in _flattened(settings.model_dump())}
     return variables | {FILE_VARIABLE: os.devnull}
 
 
-def _as_text(value: Any) -> str:
-    return "" if value is None else value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+def _flattened(section: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in section.items():
+        if isinstance(value, dict):
+            yield from ((f"{key}__{name}", text) for name, text in _flattened(value))
+        elif value is not None:
+            yield key, value.get_secret_value() if isinstance(value, SecretStr) else str(value)

@@ -24,7 +24,7 @@ def check_inputs_are_whole(settings: Settings) -> None:
         expired = sum(offsets.bounds(topic, partition)[0] for topic in topics for partition in partitions)
     if expired:
         raise GraphtideError(
-            f"The first {expired:,} input records have expired, and the new state would know nothing of them. "
+            f"The first {expired:,} input records have expired, and the new state would lack them. "
             "To go on without them, add --allow-expired."
         )
 

@@ -97,7 +97,8 @@ class Worker:
         """Every rebalance revokes everything. Tasks keep their state, as most come straight back."""
         self.status.assigned, self.status.assignment_changed = False, time.monotonic()
 
-    async def _on_assigned(self, _: Any, partitions: set[Any], **__: Any) -> None:
+    async def _on_assigned(self, *arguments: Any, **_: Any) -> None:
+        _app, partitions = arguments
         if self._stopping.is_set():
             return
         wanted = {

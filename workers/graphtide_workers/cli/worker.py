@@ -36,11 +36,12 @@ def worker(
     from graphtide.model import Model
     from graphtide.settings import load_settings
     from graphtide_workers.logs import log_to_stderr
+    from graphtide_workers.monitoring.monitor import Monitor
     from graphtide_workers.worker import Worker
 
     overrides = {"kafka.bootstrap": bootstrap, "worker.train": train, "shards": shards, "ontology": ontology}
     settings = load_settings(config, overrides)
-    log_to_stderr()
+    log_to_stderr(settings)
     running = Worker(settings, Model.load(model) if model else None)
 
     def stop(number: int, _: object) -> None:
@@ -49,4 +50,6 @@ def worker(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    running.run()
+    with Monitor(settings, running.status, running.pipeline.progress.lag) as monitor:
+        running.on_commit.append(monitor.record)
+        running.run()

@@ -102,7 +102,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 found = await consumer._fetcher.fetched_records(set(feeds), timeout=_POLL_SECONDS)
         except OffsetOutOfRangeError as error:
             ((partition, offset),) = error.args[0].items()
-            raise LogExpired(*partition, offset) from None
+            raise LogExpired(partition.topic, partition.partition, offset) from None
         if not assignment.active:
             return {}
         fetches = (

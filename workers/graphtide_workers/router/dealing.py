@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from graphtide.graph.overhearing import announced
 from graphtide.graph.ownership import owners
 from graphtide.store.deployments import Emitted
 from graphtide_schemas.codec import decode_query
@@ -15,7 +16,7 @@ _FOR_EVERY_MIRROR = [Kind.ADD_NODE, Kind.UPDATE_NODE, Kind.DELETE_NODE, Kind.LAB
 
 
 def deal(rows: pa.RecordBatch, shards: int) -> list[pa.RecordBatch]:
-    """Each shard's rows: all that touch an entity which it owns."""
+    """Each shard's rows: all that touch an entity which it owns, and those that every shard hears of."""
     if shards == 1 or not len(rows):
         return [rows] * shards
     wanted = np.zeros((shards, len(rows)), bool)
@@ -23,7 +24,7 @@ def deal(rows: pa.RecordBatch, shards: int) -> list[pa.RecordBatch]:
     members = participants.flatten()
     owned_by = owners(members.field("type"), members.field("id"), shards)
     wanted[owned_by, participants.value_parent_indices().to_numpy()] = True
-    wanted[:, np.isin(rows["kind"].fill_null(-1), _FOR_EVERY_MIRROR)] = True
+    wanted[:, np.isin(rows["kind"], _FOR_EVERY_MIRROR) | announced(rows)] = True
     for row in np.flatnonzero(rows["lane"].to_numpy() == QUERY_LANE):
         wanted[_answering(decode_query(rows["query"][row].as_py()), shards), row] = True
     return [rows.filter(mask) for mask in wanted]

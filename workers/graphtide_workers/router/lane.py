@@ -12,7 +12,7 @@ from graphtide_schemas.event_ids import Fetched
 from graphtide_schemas.formats import BadRecord, Framing
 from graphtide_schemas.ordering import predecessor
 from graphtide_schemas.records import DeadLetter
-from graphtide_workers.inbox import QUERY_LANE, ROWS, joined
+from graphtide_workers.inbox import QUERY_KIND, QUERY_LANE, ROWS, joined
 from graphtide_workers.kafka.feed import Feed, Fetch
 
 EARLIEST, LATEST = -(2**63), 2**63 - 1
@@ -97,7 +97,7 @@ class Lane:
             columns["time"].append(reached + 1 if query.time is None else query.time)
             columns["offset"].append(record.offset)
             columns["query"].append(encode(query))
-        return columns
+        return {**columns, "kind": np.full(len(columns["offset"]), QUERY_KIND, np.int8)}
 
     def _refuse(self, fetch: Fetch, record: Any, reason: str) -> None:
         letter = DeadLetter(fetch.topic, fetch.partition, record.offset, reason, record.key, record.value)

@@ -1,5 +1,6 @@
 """One answer to a graph-wide query, from every shard's."""
 
+import math
 from dataclasses import replace
 
 from graphtide_schemas.queries import Answer, Query, Question, Wait
@@ -23,8 +24,7 @@ def _soonest(parts: list[Answer]) -> Answer:
         seconds = [getattr(wait, name) for wait in waits]
         return 1 / sum(1 / each for each in seconds) if min(seconds) > 0 else 0.0
 
-    none_comes = 1.0
-    for wait in waits:
-        none_comes *= 1 - wait.probability
+    none_comes = math.prod(1 - each.probability for each in waits)
     likeliest = min(parts, key=lambda part: part.wait.expected if part.wait else float("inf"))
-    return replace(likeliest, wait=Wait(*map(first, ("expected", "median", "low", "high")), 1 - none_comes))
+    wait = Wait(first("expected"), first("median"), first("low"), first("high"), 1 - none_comes)
+    return replace(likeliest, wait=wait)

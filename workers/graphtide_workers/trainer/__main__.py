@@ -11,9 +11,10 @@ from graphtide_workers.pipeline import Pipeline
 from graphtide_workers.trainer.agent import TrainerAgent
 
 if __name__ == "__main__":
-    log_to_stderr()
     torch.set_num_threads(1)
     try:
-        TrainerAgent(Pipeline.existing(load_settings())).run()
+        settings = load_settings()
+        log_to_stderr(settings)
+        TrainerAgent(Pipeline.existing(settings)).run()
     except GraphtideError as error:
         sys.exit(f"trainer: {error}")
