@@ -1,4 +1,4 @@
-"""Between many Avro bodies and one Arrow batch with the same fields, through pyruhvro.
+"""Between many Avro bodies and one Arrow batch with the same fields, through pyruhvro. Enums are strings.
 
 It reads each body from its own buffer, so a damaged one cannot shift its neighbours. It checks neither that
 text is UTF-8 nor that a body ends where its record does, so both are checked here.
@@ -16,12 +16,6 @@ from graphtide_schemas.formats import BadRecord, Format
 # Appended to each body, and read back as one more field only if the record ended exactly there.
 _END = b"\x10\x7fend\x01of\x02"
 _END_TEXT = pa.scalar(_END[1:].decode())
-
-
-@cache
-def arrow_schema(schema: Format) -> pa.Schema:
-    """Enums are strings, and times integers."""
-    return pyruhvro.avro_to_arrow_schema(schema.canonical)
 
 
 def read_columns(

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from graphtide_schemas import formats
+from graphtide_schemas.columns import ATTRIBUTE
 from graphtide_schemas.formats import BadRecord, Format
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.queries import Answer, Query, Question, Ranked, Value, Wait
@@ -26,27 +27,29 @@ from graphtide_schemas.records import (
 )
 
 Fields = dict[str, Any]
+AttributeRow = tuple[str, float | None, bool | None, str | None, list[float] | None]  # as in ATTRIBUTE
 Record = Event | Query | Answer | Prediction | DeadLetter
 
 
 _OPERATIONS = {kind: kind.name.lower() for kind in Kind if kind < Kind.INTERACTION}
-_MISUSE = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
+_NUMBERS = (float, int, Decimal)
+MISUSE = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 
 
 def to_fields(record: Record) -> tuple[Format, Fields]:
     try:
         schema, convert = _WRITERS[type(record)]
         return schema, convert(record)
-    except _MISUSE as error:
-        raise _unencodable(record, error) from None
+    except MISUSE as error:
+        raise unencodable(record, error) from None
 
 
 def to_body(record: Record) -> tuple[Format, bytes]:
     schema, fields = to_fields(record)
     try:
         return schema, schema.write(fields)
-    except _MISUSE as error:
-        raise _unencodable(record, error) from None
+    except MISUSE as error:
+        raise unencodable(record, error) from None
 
 
 def from_fields(schema: Format, fields: Fields) -> Record:
@@ -56,7 +59,7 @@ def from_fields(schema: Format, fields: Fields) -> Record:
         raise BadRecord("the time is outside the years 1 to 9999") from None
 
 
-def _unencodable(record: Record, error: Exception) -> BadRecord:
+def unencodable(record: Record, error: Exception) -> BadRecord:
     return BadRecord(f"cannot encode {record!r:.300}: {type(error).__name__} {error!s:.300}")
 
 
@@ -65,22 +68,39 @@ def _entity(entity: Entity | str) -> Fields:
     return {"type": entity_type, "id": entity_id}
 
 
-def _attribute(name: str, value: Any) -> Fields:
-    if hasattr(value, "tolist"):  # numpy's scalars and arrays
-        value = value.tolist()
-    if isinstance(value, str):
-        return {"name": name, "text": value}
+def _attribute_row(name: str, value: Any) -> AttributeRow:
     if isinstance(value, bool):
-        return {"name": name, "boolean": value}
+        return name, None, value, None, None
+    if isinstance(value, _NUMBERS):
+        return name, float(value), None, None, None
+    if isinstance(value, str):
+        return name, None, None, value, None
     if isinstance(value, list | tuple):
-        return {"name": name, "vector": list(value)}
-    if isinstance(value, float | int | Decimal):
-        return {"name": name, "number": float(value)}
+        return name, None, None, None, list(value)
+    if hasattr(value, "tolist"):  # numpy's scalars and arrays
+        return _attribute_row(name, value.tolist())
     raise TypeError(f"attribute {name!r} is not a number, a boolean, a string or a list of numbers")
 
 
-def _attributes(attributes: Mapping[str, Any]) -> list[Fields]:
-    return [_attribute(name, value) for name, value in attributes.items() if value is not None]
+def attribute_rows(attributes: Mapping[str, Any]) -> list[AttributeRow]:
+    return [_attribute_row(name, value) for name, value in attributes.items() if value is not None]
+
+
+def label_rows(label: Label) -> list[AttributeRow]:
+    rows = attribute_rows({"value": label.value})
+    if any(number is None and text is None for _, number, _, text, _ in rows):
+        raise TypeError("a label's value is a class, as a string, or a number")
+    return rows
+
+
+def operation_name(kind: Kind) -> str:
+    if kind not in _OPERATIONS:
+        raise ValueError("a graph event's kind is one of Kind.ADD_NODE to Kind.UPDATE_EDGE")
+    return _OPERATIONS[kind]
+
+
+def _attributes(rows: list[AttributeRow]) -> list[Fields]:
+    return [dict(zip(ATTRIBUTE.names, row, strict=True)) for row in rows]
 
 
 def _read_attributes(attributes: list[Fields]) -> dict[str, Value]:
@@ -103,14 +123,12 @@ def _read_event(fields: Fields) -> Fields:
 
 
 def _graph_event(event: GraphEvent) -> Fields:
-    if event.kind not in _OPERATIONS:
-        raise ValueError("a graph event's kind is one of Kind.ADD_NODE to Kind.UPDATE_EDGE")
     return _event(event) | {
-        "kind": _OPERATIONS[event.kind],
+        "kind": operation_name(event.kind),
         "source": _entity(event.source),
         "target": None if event.target is None else _entity(event.target),
         "relation": event.relation,
-        "attributes": _attributes(event.attributes),
+        "attributes": _attributes(attribute_rows(event.attributes)),
         "start": event.start,
     }
 
@@ -131,7 +149,7 @@ def _interaction(event: Interaction) -> Fields:
     return _event(event) | {
         "type": event.type,
         "participants": [{"role": role, "type": type, "id": id} for role, type, id in event.participants],
-        "attributes": _attributes(event.attributes),
+        "attributes": _attributes(attribute_rows(event.attributes)),
     }
 
 
@@ -142,10 +160,7 @@ def _read_interaction(fields: Fields) -> Interaction:
 
 
 def _label(label: Label) -> Fields:
-    value = {} if label.value is None else _attribute("value", label.value)
-    if value.keys() - {"name", "text", "number"}:
-        raise TypeError("a label's value is a class, as a string, or a number")
-    values = {name: value.get(name) for name in ("text", "number")}
+    values = next(iter(_attributes(label_rows(label))), {})
     return _event(label) | {"entity": _entity(label.entity), "target": label.target, **values}
 
 
@@ -187,7 +202,7 @@ def _answer(answer: Answer) -> Fields:
         "question": Question(answer.question).value,
         "ranked": _ranked(answer.ranked),
         "wait": answer.wait and asdict(answer.wait),
-        "attributes": _attributes(answer.attributes),
+        "attributes": _attributes(attribute_rows(answer.attributes)),
         "causes": _ranked(answer.causes),
     }
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from time import time as now
 from typing import NamedTuple, Self
 
 from graphtide_schemas.formats import BadRecord
@@ -13,10 +14,6 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
 Time = datetime | float  # a datetime with a zone, or seconds since 1970
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
 
 
 def to_microseconds(time: Time) -> int:
@@ -31,15 +28,20 @@ def to_datetime(microseconds: int) -> datetime:
     return EPOCH + microseconds * MICROSECOND
 
 
-def as_entity(entity: Entity | str) -> Entity:
+def as_entity(entity: Entity | str) -> tuple[str, str]:
     """A bare id names an entity of the default type."""
-    return entity if isinstance(entity, tuple) else Entity(DEFAULT_TYPE, entity)
+    return entity if isinstance(entity, tuple) else (DEFAULT_TYPE, entity)
 
 
 class Participant(NamedTuple):
     role: str
     type: str
     id: str
+
+
+def _participant(role: str, entity: Entity | str) -> Participant:
+    # Faster than the constructor, which counts at 100,000 records a second.
+    return tuple.__new__(Participant, (role, *as_entity(entity)))
 
 
 @dataclass(slots=True, kw_only=True)
@@ -84,7 +86,7 @@ class Interaction(Event):
         event_id: str | None = None,
     ) -> Self:
         """The two-party interaction that a `source,target,time` row stands for."""
-        participants = (Participant(SOURCE, *as_entity(source)), Participant(TARGET, *as_entity(target)))
+        participants = (_participant(SOURCE, source), _participant(TARGET, target))
         time = now() if time is None else time
         return cls(type, participants, attributes or {}, time=time, event_id=event_id)
 

@@ -22,8 +22,8 @@ from graphtide_schemas.formats import GRAPH_EVENT, INTERACTION, LABEL, BadRecord
 from graphtide_schemas.records import Event
 from graphtide_schemas.validation import MAX_RECORD_BYTES, refusals, size_refusal
 
-_GATHER_RECORDS = 1024
-_GATHER_SECONDS = 0.005
+_GATHER_RECORDS = 2048
+_GATHER_SECONDS = 0.01
 
 
 class RefusedRecords(BadRecord):
@@ -78,7 +78,7 @@ class Publisher:
     def publish(self, record: Event) -> None:
         """Send one record.
 
-        Records that come within 5 ms of each other are checked and encoded together. So RefusedRecords, like
+        Records that come within 10 ms of each other are checked and encoded together. So RefusedRecords, like
         DeliveryError, may be about an earlier record; it is raised by `flush` or `close` at the latest.
         """
         with self._lock:
