@@ -248,6 +248,12 @@ def test_labels_arrive_late_in_a_stream_of_their_own(saved):
     assert events.ontology.targets["label"].entity == "payment"
     assert events.slice().filter(events.kinds != Kind.LABEL) == read_events(payments(), guess=True).slice()
     assert read_labels(labels)["label"].to_list() == ["fraud", "genuine"]
+    assert events.label_positions.tolist() == [1, 0]
+
+
+def test_a_list_of_one_class_implies_the_other(saved):
+    events = read_events(payments(), labels=saved("entity,label\n1002,fraud\n", "labels.csv"), guess=True)
+    assert events.ontology.targets["label"].classes == ("fraud", "not fraud")
 
 
 def test_timed_labels_may_be_numbers_and_withdrawn(saved):
@@ -262,7 +268,7 @@ def test_timed_labels_may_be_numbers_and_withdrawn(saved):
     [
         ("entity,label\nx,a\ny,b\n", "nor any other labelled entity"),
         ("entity,label\n1,a\n2,b\n", "customer and terminal alike"),
-        ("entity,label\n1000,a\n", "fewer than two classes"),
+        ("entity,label\n1000,\n", "gives no entity a label"),
         ("1000,a\n1001,b\n", "no header"),
         ("ann,a\nbob,b\ncy,a\n", "no header"),
     ],

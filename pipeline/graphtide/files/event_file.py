@@ -13,11 +13,19 @@ class EventFile:
     """An EventSource. A label comes after the events that share its time.
 
     `times` and `kinds` describe each row. `file_rows` is its position among the file's rows of data, which
-    aligns it with a truth file, or -1 for a row of the labels file.
+    aligns it with a truth file, or -1 for a row of the labels file. `label_positions` gives, for each of
+    those in turn, its position in the labels file.
     """
 
-    def __init__(self, events: Rows, labels: Rows | None, ontology: Ontology, file_rows: np.ndarray) -> None:
-        self.ontology = ontology
+    def __init__(
+        self,
+        events: Rows,
+        labels: Rows | None,
+        ontology: Ontology,
+        file_rows: np.ndarray,
+        label_positions: np.ndarray,
+    ) -> None:
+        self.ontology, self.label_positions = ontology, label_positions
         self.stream = events.stream
         self.times, self.kinds, self.file_rows = events.times, events.kinds, file_rows
         self._events, self._labels = events, labels

@@ -140,10 +140,10 @@ def _classes(table: Table, labels: pl.DataFrame) -> tuple[str, ...]:
     is_quantity = len(classes) > MOST_NUMBERED_CLASSES or (numbers != numbers.floor()).any()
     if numbers.count() > len(given) / 2 and is_quantity:
         return ()
-    if len(classes) < 2:
-        raise FileError(
-            f"{table.name} has fewer than two classes. Label some entities with the other class too."
-        )
+    if classes.is_empty():
+        raise FileError(f"{table.name} gives no entity a label.")
+    if len(classes) == 1:  # such as a list of chargebacks, where silence is the other class
+        return classes[0], f"not {classes[0]}"
     return tuple(classes)
 
 

@@ -57,11 +57,12 @@ def read_events(
     ontology = _overridden(ontology, {"attributes": ontology.columns.attributes | undeclared})
     events = _rows(table, mapping, ontology, times)
     _check(events, table)
-    late = None
+    late, positions = None, np.flatnonzero(events.kinds == Kind.LABEL)
     if labels is not None:
         late, label_table, ontology = label_rows(labels, label_delay, events, ontology)
         _check(late, label_table)
-    return EventFile(events, late, ontology, order)
+        positions = label_table.lines.argsort().argsort()
+    return EventFile(events, late, ontology, order, positions)
 
 
 def _overridden(ontology: Ontology, columns: dict[str, Any]) -> Ontology:
