@@ -14,6 +14,7 @@ from graphtide_schemas.errors import GraphtideError
 if TYPE_CHECKING:
     from graphtide.files import EventFile
     from graphtide.ontology import Ontology
+    from graphtide.settings import Settings
 
 FILE_HELP = "Events as CSV (gzipped too), Parquet or JSON Lines."
 File = Annotated[Path, typer.Argument(metavar="FILE", help=FILE_HELP, show_default=False)]
@@ -81,6 +82,19 @@ def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
     return run
+
+
+def prepare_models(config: Path | None, overrides: dict[str, Any] | None = None) -> "Settings":
+    """Loads the settings, and readies this process to train or run a model."""
+    import torch
+
+    from graphtide import beliefs
+    from graphtide.settings import load_settings
+
+    settings = load_settings(config, overrides)
+    beliefs.configure(settings.beliefs)
+    torch.set_num_threads(1)  # the tensors are small, and more threads only wait on each other
+    return settings
 
 
 def seconds(span: str) -> float:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from graphtide_workers.cli.inputs import Config, File, FileFlags, with_file_flags
+from graphtide_workers.cli.inputs import Config, File, FileFlags, prepare_models, with_file_flags
 from graphtide_workers.cli.terminal import progress_bars
 
 
@@ -28,11 +28,9 @@ def score(
     """
     from graphtide.engine import Engine
     from graphtide.model import Model
-
-    from graphtide.settings import load_settings
     from graphtide_schemas.json_lines import prediction_lines
 
-    settings = load_settings(
+    settings = prepare_models(
         config, {"outputs.next_partners": next_partners, "outputs.embeddings": embeddings or None}
     )
     loaded = Model.load(model)

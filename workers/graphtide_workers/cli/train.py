@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from graphtide_schemas.errors import GraphtideError
-from graphtide_workers.cli.inputs import File, FileFlags, with_file_flags
+from graphtide_workers.cli.inputs import Config, File, FileFlags, prepare_models, with_file_flags
 from graphtide_workers.cli.terminal import note, progress_bars
 
 Preset = Literal["full", "history", "embeddings", "paper"]
@@ -22,6 +22,7 @@ def train(
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same model.")] = 0,
     device: Annotated[str, typer.Option(help="A torch device, such as cuda.")] = "cpu",
     effort: Annotated[float, typer.Option(min=0.01, help="Scales how long to train.")] = 1.0,
+    config: Config = None,
 ) -> None:
     """Train a model on FILE. The last 15% of its rows decide when to stop.
 
@@ -37,6 +38,7 @@ def train(
 
     from graphtide import training
 
+    prepare_models(config)
     settings = training.TrainingSettings(preset=preset, seed=seed, device=device, effort=effort)
     with progress_bars() as report:
         model = training.train(events, events.ontology, settings, progress=report)

@@ -65,5 +65,9 @@ class Monitor:
     def _refresh_lag(self) -> None:
         try:
             self.readings.lag = self._read_lag()
-        except (KafkaException, GraphtideError):
+        except (
+            KafkaException,
+            GraphtideError,
+            RuntimeError,
+        ):  # the last once the worker has closed its clients
             self.readings.lag = None

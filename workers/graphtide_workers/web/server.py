@@ -120,7 +120,7 @@ def _listen(settings: WebSettings) -> socket.socket:
     except OSError as error:
         if "port" in settings.model_fields_set:
             raise GraphtideError(
-                f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). Change web.host or web.port."
+                f"Cannot listen on web.host {settings.host}, web.port {settings.port}: {error.strerror}"
             ) from None
     return _listen(WebSettings(host=settings.host, port=0))
 
