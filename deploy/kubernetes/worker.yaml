@@ -1,0 +1,78 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: graphtide
+spec:
+  selector:
+    matchLabels: { app: graphtide }
+  strategy:
+    rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+  template:
+    metadata:
+      labels: { app: graphtide }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "6066" }
+    spec:
+      # Service links would set GRAPHTIDE_PORT and the like, which the worker refuses as unknown settings.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 60 # for the last snapshot
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: worker
+          image: graphtide
+          args: [worker, --config, /etc/graphtide/graphtide.toml]
+          envFrom:
+            - secretRef: { name: graphtide }
+          ports:
+            - { name: web, containerPort: 6066 }
+          startupProbe:
+            httpGet: { path: /healthz, port: web }
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: { path: /healthz, port: web }
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: { path: /readyz, port: web }
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests: { cpu: "1", memory: 4Gi }
+            limits: { memory: 8Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: config, mountPath: /etc/graphtide, readOnly: true }
+            - { name: data, mountPath: /data }
+            - { name: tmp, mountPath: /tmp }
+      volumes:
+        - { name: config, configMap: { name: graphtide } }
+        - { name: data, emptyDir: {} }
+        - { name: tmp, emptyDir: {} }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: graphtide
+spec:
+  selector: { app: graphtide }
+  sessionAffinity: ClientIP # a dashboard shows one worker
+  ports:
+    - { name: web, port: 6066, targetPort: web }
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: graphtide
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: { app: graphtide }

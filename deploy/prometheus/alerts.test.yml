@@ -1,0 +1,22 @@
+# promtool test rules alerts.test.yml: all is well for ten minutes, and then every alert has its cause.
+rule_files: [alerts.yml]
+
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'graphtide_ready', values: 1x10 0x80 }
+      - { series: 'graphtide_live', values: 1x10 0x80 }
+      - { series: 'graphtide_input_lag_records{router="0"}', values: 10x10 200000x80 }
+      - { series: 'graphtide_dead_letters_total{router="0"}', values: 0x10 1+1x80 }
+      - { series: 'graphtide_snapshot_age_seconds', values: 20x10 60+60x80 }
+      - { series: 'graphtide_latency_seconds_bucket{le="1"}', values: 0+60x10 600x80 }
+      - { series: 'graphtide_latency_seconds_bucket{le="10"}', values: 0+60x90 }
+      - { series: 'graphtide_latency_seconds_bucket{le="+Inf"}', values: 0+60x90 }
+      - { series: 'graphtide_task_restarts_total', values: 0x10 1+2x80 }
+      - { series: 'graphtide_live_accuracy{measure="partner_first"}', values: 0.6x10 0.2x80 }
+      - { series: 'graphtide_live_accuracy{measure="partner_repeated"}', values: 0.5x90 }
+    promql_expr_test:
+      - { expr: count(ALERTS), eval_time: 9m, exp_samples: [] }
+      - expr: count(ALERTS{alertstate="firing"})
+        eval_time: 80m
+        exp_samples: [{ labels: "{}", value: 8 }]
