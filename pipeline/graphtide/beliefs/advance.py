@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from graphtide.beliefs import activity
-from graphtide.beliefs.counts import add_vote, link, set_label
+from graphtide.beliefs.counts import link, set_label
 from graphtide.beliefs.frames import Frame
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.readings import read
 from graphtide.beliefs.tables import RECENT, SPANS, Entities, Lasting, Rules
-from graphtide.graph.arrays import inner, kernel
+from graphtide.graph.arrays import inlined, inner, kernel
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
 ALL_PAIRS_UP_TO = 9
@@ -28,7 +28,7 @@ class Notes(NamedTuple):
     described: np.ndarray  # its attributes changed
     attributes: np.ndarray  # as they then stood, missing ones carried forward
     elapsed: np.ndarray  # [2]: seconds since the last update of its lane, and of its attributes
-    labels: np.ndarray  # [CHANNELS or 0, label columns], for the `paper` preset
+    labels: np.ndarray  # its label columns, for the `paper` preset only
     recent: np.ndarray  # its place among the entity's recent interactions, or NONE
     gap: np.ndarray
     reading: np.ndarray  # its row of `readings`, or NONE if none is wanted
@@ -47,12 +47,10 @@ def advance(
             continue
         for member in range(first, first if kind == LOOK else end):
             entities.touched[frame.slot[member]] = seen + row + 1
-        if kind == _LABEL:
-            set_label(
-                rules, entities, lasting, frame.slot[first], frame.target[row], np.float64(frame.label[row])
-            )
-        elif kind == _DELETE_NODE:
-            _forget(rules, entities, lasting, frame.slot[first])
+        if kind in (_LABEL, _DELETE_NODE):
+            set_label(rules, entities, lasting, frame.slot[first], frame.target[row], frame.label[row])
+            if kind == _DELETE_NODE:
+                _forget(entities, lasting, frame.slot[first])
         elif kind != _DELETE_EDGE and kind != LOOK:
             for member in range(first, end):
                 _describe(rules, entities, lasting, frame, member, notes)
@@ -74,7 +72,7 @@ def _lap(updated: np.ndarray, lane: int, time: int) -> float:
     return elapsed
 
 
-@inner
+@inlined
 def _describe(
     rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, member: int, notes: Notes
 ) -> None:
@@ -93,7 +91,7 @@ def _describe(
         lasting.dirty[entities.lasting[slot]] = True
 
 
-@inner
+@inlined
 def _meet(rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, row: int, notes: Notes) -> None:
     first, end, time = frame.offsets[row], frame.offsets[row + 1], frame.time[row]
     shards = 0
@@ -102,8 +100,8 @@ def _meet(rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, row:
         shards |= 1 << entities.home[slot] % MIRROR_BITS
         if seat != NONE:
             notes.elapsed[member, 0] = _lap(entities.updated[slot], rules.lane[seat], time)
-        if notes.labels.shape[1]:
-            add_vote(rules, entities, notes.labels[member], slot, 1.0, 0, 1.0)
+        for column in range(notes.labels.shape[1]):
+            notes.labels[member, column] = entities.labels[slot, column]
         if entities.lasting[slot] != NONE:
             notes.gap[member] = activity.age_to(rules, lasting, entities.lasting[slot], time)
         elif not entities.links[slot, 0]:
@@ -116,7 +114,7 @@ def _meet(rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, row:
             _record(rules, lasting, frame, member, own, novelty, notes)
 
 
-@inner
+@inlined
 def _link_member(rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, member: int) -> int:
     """Links a member to the others, and counts the new ones.
 
@@ -137,7 +135,7 @@ def _link_member(rules: Rules, entities: Entities, lasting: Lasting, frame: Fram
     return new
 
 
-@inner
+@inlined
 def _record(
     rules: Rules, lasting: Lasting, frame: Frame, member: int, own: int, novelty: int, notes: Notes
 ) -> None:
@@ -163,11 +161,8 @@ def _record(
 
 
 @inner
-def _forget(rules: Rules, entities: Entities, lasting: Lasting, slot: int) -> None:
+def _forget(entities: Entities, lasting: Lasting, slot: int) -> None:
     """Leaves a deleted entity with no past. Links to it lapse with its life, whatever its degree."""
-    for target in range(len(rules.numeric)):
-        if entities.labelled[slot, target]:
-            set_label(rules, entities, lasting, slot, target, np.nan)
     entities.touched[slot] = 0
     entities.updated[slot].fill(0)
     entities.attributes[slot].fill(0)

@@ -71,7 +71,7 @@ class Readout(nn.Module, ABC):
     def forward(self, features: Tensor, evidence: Tensor) -> Tensor:
         """Logits or a standardised number, [n, outputs], from standardised [n, inputs].
 
-        `evidence`, [n, outputs, evidence], is each class's share of the labels around the entity.
+        `evidence`, [n, outputs, evidence], says how much commoner than usual each class is around the entity.
         """
 
     def penalty(self) -> Tensor:
@@ -206,17 +206,17 @@ class RolePool(SpaceAggregator):
 class Layered(Readout):
     """Three parts, each needing more labels than the last to outweigh its prior.
 
-    One rule for all classes on the labels nearby, then a linear model, then a hidden layer.
+    One rule for all classes on the labels nearby, then a linear model, then two hidden layers.
     """
 
     HIDDEN = 32
-    PRIORS = (0.1, 4.0, 2.0)
 
     def __init__(self, inputs: int, evidence: int, outputs: int) -> None:
         super().__init__(inputs, evidence, outputs)
         self.likeness = nn.Parameter(torch.zeros(evidence))
         self.linear = nn.Linear(inputs, outputs)
         self.hidden = nn.Linear(inputs, self.HIDDEN)
+        self.deeper = nn.Linear(self.HIDDEN, self.HIDDEN)
         self.output = nn.Linear(self.HIDDEN, outputs, bias=False)
         for weight in (self.linear.weight, self.linear.bias, self.output.weight):
             nn.init.zeros_(weight)
@@ -224,13 +224,15 @@ class Layered(Readout):
     def forward(self, features: Tensor, evidence: Tensor) -> Tensor:
         # Until labels say otherwise, an entity is like those around it.
         likeness = self.likeness + (2 if evidence.shape[1] > 1 else 1) / max(len(self.likeness), 1)
-        return evidence @ likeness + self.linear(features) + self.output(torch.relu(self.hidden(features)))
+        hidden = torch.relu(self.hidden(features))
+        return (
+            evidence @ likeness
+            + self.linear(features)
+            + self.output(hidden + torch.relu(self.deeper(hidden)))
+        )
 
     def penalty(self) -> Tensor:
-        deep = self.hidden.weight.square().sum() + self.output.weight.square().sum()
-        likeness, linear, hidden = self.PRIORS
-        return (
-            likeness * self.likeness.square().sum()
-            + linear * self.linear.weight.square().sum()
-            + hidden * deep
-        ) / 2
+        deep = sum(layer.weight.square().sum() for layer in (self.hidden, self.deeper, self.output))
+        # Heavy-tailed, so that one decisive input is not drowned by many weak ones.
+        linear = torch.log1p(10 * self.linear.weight.square().sum(0)).sum()
+        return (self.likeness.square().sum() + linear + 8 * deep) / 2

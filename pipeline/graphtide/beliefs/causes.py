@@ -101,7 +101,7 @@ def _labels(state: BeliefState, slot: int, actual: _Inputs) -> Iterator[tuple[Ra
             routes[through] = ()
         for voter in voters.tolist():
             routes.setdefault(voter, () if row == own else (through,))
-    labelled = [voter for voter in routes if voter != slot and entities.labelled[voter].any()]
+    labelled = [voter for voter in routes if voter != slot and entities.labelled[voter]]
     labelled = labelled[:_MAX_LABELLED]
     readings = state.read(np.full(len(labelled), slot), hidden=np.array(labelled))
     for voter, reading in zip(labelled, readings, strict=True):
@@ -111,12 +111,13 @@ def _labels(state: BeliefState, slot: int, actual: _Inputs) -> Iterator[tuple[Ra
 
 
 def _label_text(state: BeliefState, slot: int) -> str:
-    given = zip(state.layout.targets, state.entities.labelled[slot], state.entities.labels[slot], strict=True)
-    return ", ".join(
-        f"{name} = {target.classes[int(label)] if target.classes else format(label, 'g')}"
-        for (name, target), labelled, label in given
-        if labelled
-    )
+    texts, columns = [], np.split(state.entities.labels[slot], state.rules.columns[1:-1])
+    for (name, target), (given, *values) in zip(state.layout.targets, columns, strict=True):
+        if given:
+            texts.append(
+                f"{name} = {target.classes[np.argmax(values)] if target.classes else f'{values[0]:g}'}"
+            )
+    return ", ".join(texts)
 
 
 def _interactions(state: BeliefState, slot: int, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:

@@ -11,92 +11,98 @@ import numpy as np
 
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.tables import CHANNELS, LINKS, VOTERS, Entities, Lasting, Rules
-from graphtide.graph.arrays import inner
+from graphtide.graph.arrays import inlined, inner
 
 ROW_BITS = 0xFFFFFFFF
 BY_CONTACTS, BY_COUNTERPARTS = 3, 4
 
 
-@inner
-def followed(life: np.ndarray, reference: int) -> int:
-    """The row that a reference names, or NONE if that entity is gone."""
-    row = reference & ROW_BITS
-    return row if reference and life[row] == reference >> 32 else NONE
-
-
-@inner
+@inlined
 def link_count(entities: Entities, lasting: Lasting, slot: int) -> int:
     row = entities.lasting[slot]
     return entities.links.shape[1] if row == NONE else lasting.degree[row]
 
 
-@inner
+@inlined
 def link_at(entities: Entities, lasting: Lasting, slot: int, position: int) -> tuple[Any, Any, Any]:
-    """A link's far row or NONE, its weight and its time."""
+    """A link's far row, or NONE if that entity is gone; its weight; and its time."""
     row = entities.lasting[slot]
     if row == NONE:
-        return followed(lasting.life, entities.links[slot, position]), 1.0, entities.met[slot]
-    far = followed(lasting.life, lasting.links[row, position])
-    return far, np.float64(lasting.link_weights[row, position]), lasting.link_times[row, position]
+        reference, weight, time = entities.links[slot, position], 1.0, entities.met[slot]
+    else:
+        reference, time = lasting.links[row, position], lasting.link_times[row, position]
+        weight = lasting.link_weights[row, position]
+    alive = reference != 0 and lasting.life[reference & ROW_BITS] == reference >> 32
+    return reference & ROW_BITS if alive else NONE, weight, time
 
 
 @inner
 def add_vote(
-    rules: Rules, entities: Entities, counts: np.ndarray, voter: int, weight: float, age: int, sign: float
+    scales: np.ndarray, counts: np.ndarray, labels: np.ndarray, sign: float, weight: float, age: int
 ) -> None:
-    """Adds `voter`'s labels, if it has any, to `counts`, over a link last used `age` ago."""
-    for target in range(len(rules.numeric)):
-        if entities.labelled[voter, target]:
-            first, label = rules.columns[target], entities.labels[voter, target]
-            column = first + 1 if rules.numeric[target] else first + 1 + int(label)
-            for channel in range(CHANNELS):
-                vote = sign * (weight if channel == BY_CONTACTS else 1.0)
-                if channel < BY_CONTACTS:
-                    vote *= math.exp(-max(age, 0) / rules.scales[channel])
-                counts[channel, first] += vote
-                counts[channel, column] += vote * label if rules.numeric[target] else vote
+    """Adds an entity's label columns to `counts`, over a link last used `age` ago."""
+    for channel in range(CHANNELS):
+        vote = sign * (weight if channel == BY_CONTACTS else 1.0)
+        if channel < BY_CONTACTS and age > 0:
+            vote *= math.exp(-age / scales[channel])
+        for column in range(len(labels)):
+            counts[channel, column] += vote * labels[column]
 
 
 @inner
-def _send(rules: Rules, entities: Entities, lasting: Lasting, voter: int, position: int, sign: float) -> None:
-    row, weight, time = link_at(entities, lasting, voter, position)
-    if row == NONE or lasting.summarised[row]:
-        return
-    add_vote(rules, entities, lasting.counts[row], voter, weight, lasting.clock[row] - time, sign)
-    lasting.dirty[row] = True
+def _send(
+    rules: Rules, entities: Entities, lasting: Lasting, voter: int, first: int, end: int, sign: float
+) -> None:
+    """Casts or takes back a labelled entity's vote over some of its links."""
+    for position in range(first, end):
+        row, weight, time = link_at(entities, lasting, voter, position)
+        if row != NONE and not lasting.summarised[row]:
+            add_vote(
+                rules.scales,
+                lasting.counts[row],
+                entities.labels[voter],
+                sign,
+                weight,
+                lasting.clock[row] - time,
+            )
+            lasting.dirty[row] = True
 
 
 @inner
 def set_label(
     rules: Rules, entities: Entities, lasting: Lasting, slot: int, target: int, label: float
 ) -> None:
-    """Gives, changes or, with NaN, withdraws a label, on past counterparts too."""
-    links = link_count(entities, lasting, slot)
-    if _has_label(entities, slot):
+    """Gives, changes or, with NaN, withdraws a label, on past counterparts too. NONE is every target."""
+    links, labels = link_count(entities, lasting, slot), entities.labels[slot]
+    if entities.labelled[slot]:
+        _send(rules, entities, lasting, slot, 0, links, -1.0)
+    first, end = (0, len(labels)) if target == NONE else (rules.columns[target], rules.columns[target + 1])
+    for column in range(first, end):
+        labels[column] = 0
+    if not math.isnan(label):
+        column = first + 1 + (0 if rules.numeric[target] else int(label))
+        labels[first], labels[column] = 1, label if rules.numeric[target] else 1.0
         for position in range(links):
-            _send(rules, entities, lasting, slot, position, -1.0)
-    given = not math.isnan(label)
-    entities.labelled[slot, target] = given
-    entities.labels[slot, target] = label if given else 0.0
-    for position in range(links):
-        _send(rules, entities, lasting, slot, position, 1.0)
-        row, _, _ = link_at(entities, lasting, slot, position)
-        if given and row != NONE:
-            column = rules.columns[target] + 1 + (0 if rules.numeric[target] else int(label))
-            for place in range(VOTERS - 1, 0, -1):
-                lasting.voters[row, column, place] = lasting.voters[row, column, place - 1]
-            lasting.voters[row, column, 0] = slot + 1
+            row = link_at(entities, lasting, slot, position)[0]
+            if row != NONE:
+                _put_first(lasting.voters[row, column], VOTERS - 1, slot + 1)
+    entities.labelled[slot] = False
+    for column in range(len(labels)):
+        entities.labelled[slot] |= labels[column] != 0
+    if entities.labelled[slot]:
+        _send(rules, entities, lasting, slot, 0, links, 1.0)
 
 
 @inner
-def _has_label(entities: Entities, slot: int) -> bool:
-    found = False
-    for target in range(entities.labelled.shape[1]):
-        found |= entities.labelled[slot, target]
-    return found
+def _put_first(values: np.ndarray, position: int, value: Any) -> None:
+    """Drops the entry at `position`."""
+    while position:
+        values[position] = values[position - 1]
+        position -= 1
+    values[0] = value
 
 
-@inner
+@inlined
 def link(
     rules: Rules, entities: Entities, lasting: Lasting, slot: int, other: int, weight: float, time: int
 ) -> bool:
@@ -104,34 +110,27 @@ def link(
     row, far = entities.lasting[slot], entities.lasting[other]
     if far == NONE or slot == other:
         return False
-    reference, labelled = far | lasting.life[far] << 32, _has_label(entities, slot)
-    position = 0
-    if row == NONE:
-        while position < entities.links.shape[1] and entities.links[slot, position] != reference:
-            if not entities.links[slot, position]:
-                entities.links[slot, position] = reference
-                if labelled:
-                    _send(rules, entities, lasting, slot, position, 1.0)
-                return True
-            position += 1
-        return False
-    while position < lasting.degree[row] and lasting.links[row, position] != reference:
+    links = entities.links[slot] if row == NONE else lasting.links[row]
+    reference, position, count = far | lasting.life[far] << 32, 0, link_count(entities, lasting, slot)
+    while position < count and links[position] != reference and (row != NONE or links[position]):
         position += 1
-    new = position == lasting.degree[row]
-    if not new:
-        weight += lasting.link_weights[row, position]
-    if position == LINKS:
-        position -= 1  # the idlest link goes, and its vote with it
-    if position == lasting.degree[row]:
-        lasting.degree[row] += 1
-    elif labelled:
-        _send(rules, entities, lasting, slot, position, -1.0)
-    while position:
-        lasting.links[row, position] = lasting.links[row, position - 1]
-        lasting.link_times[row, position] = lasting.link_times[row, position - 1]
-        lasting.link_weights[row, position] = lasting.link_weights[row, position - 1]
-        position -= 1
-    lasting.links[row, 0], lasting.link_times[row, 0], lasting.link_weights[row, 0] = reference, time, weight
-    if labelled:
-        _send(rules, entities, lasting, slot, position, 1.0)
+    new = position == count or links[position] != reference
+    if row == NONE:
+        if position == count or not new:
+            return False
+        links[position] = reference
+    else:
+        if not new:
+            weight += lasting.link_weights[row, position]
+        position = min(position, LINKS - 1)  # if there is no room, the idlest link goes
+        if position == count:
+            lasting.degree[row] += 1
+        elif entities.labelled[slot]:
+            _send(rules, entities, lasting, slot, position, position + 1, -1.0)
+        _put_first(links, position, reference)
+        _put_first(lasting.link_times[row], position, time)
+        _put_first(lasting.link_weights[row], position, weight)
+        position = 0
+    if entities.labelled[slot]:
+        _send(rules, entities, lasting, slot, position, position + 1, 1.0)
     return new

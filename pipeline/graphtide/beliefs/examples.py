@@ -13,7 +13,8 @@ from graphtide.beliefs.layout import MEETINGS, NONE, Head, Layout
 from graphtide_schemas.kinds import Kind
 
 _MOMENTS_AN_ENTITY = 32
-_ENTITIES_A_CLASS = 40_000
+_ENTITIES_A_CLASS = 120_000
+_DERIVED_SHARE = 4  # a derived head takes one part in this many
 _MOMENTS_A_HEAD = 80_000
 
 
@@ -73,7 +74,11 @@ class History:
         return np.where(own.any(0), self.label[sides[distance.argmin(0), np.arange(len(moments))]], np.nan)
 
 
-def examples_for(history: History, layout: Layout, head: Head, random: np.random.Generator) -> Examples:
+def examples_for(
+    history: History, layout: Layout, head: Head, timely: bool, random: np.random.Generator
+) -> Examples:
+    """A transient entity is judged as it happens. If all labels are of entities from before the stream,
+    they are read as they end up instead, unless the head is `timely`, which that would spoil."""
     target = layout.targets[head.target][1]
     transient = layout.ontology.is_transient(target.entity)
     labels = history.labels(head.target, final=transient)
@@ -86,9 +91,11 @@ def examples_for(history: History, layout: Layout, head: Head, random: np.random
     if head.derived:
         moments, values, units = _by_next_meeting(history, head.type, moments, values)
     examples = Examples(moments, history.slot[moments], units, values, np.ones(len(moments)))
-    if not head.derived and not (transient and len(moments)):
+    if not head.derived and not (transient and (len(moments) or timely)):
         examples = _with_end_of_stream(history, examples, history.labels(head.target, final=True))
-    examples = _thinned(examples, bool(target.classes), random)
+    examples = _thinned(
+        examples, bool(target.classes), _ENTITIES_A_CLASS // _DERIVED_SHARE**head.derived, random
+    )
     return examples.take(np.argsort(examples.member, kind="stable"))
 
 
@@ -126,11 +133,11 @@ def _with_end_of_stream(history: History, examples: Examples, labels: np.ndarray
     return Examples(*map(np.concatenate, zip(examples, (*ends, np.ones(len(labels))), strict=True)))
 
 
-def _thinned(examples: Examples, classes: bool, random: np.random.Generator) -> Examples:
+def _thinned(examples: Examples, classes: bool, most: int, random: np.random.Generator) -> Examples:
     """Keeps all of a rare class and a sample of a common one, and weighs them to stand for the whole."""
     kind = examples.label.astype(np.int64) if classes else np.zeros(len(examples.label), np.int64)
     _, first, group = np.unique(examples.unit * (kind.max(initial=0) + 1) + kind, True, True)
-    chance = np.minimum(_ENTITIES_A_CLASS / np.bincount(kind[first])[kind[first]], 1)
+    chance = np.minimum(most / np.bincount(kind[first])[kind[first]], 1)
     sampled = random.random(len(first)) < chance
     quota = np.clip(_MOMENTS_A_HEAD // max(sampled.sum(), 1), 1, _MOMENTS_AN_ENTITY)
     # Later moments are likelier to be kept: most of an entity's life is spent with a history.
@@ -141,4 +148,7 @@ def _thinned(examples: Examples, classes: bool, random: np.random.Generator) -> 
     priority[examples.member == NONE] = 0
     kept = np.lexsort((priority, group))[place < quota]
     kept = kept[sampled[group[kept]]]
-    return examples._replace(weight=1 / (chance * np.minimum(sizes, quota))[group]).take(kept)
+    # The end of the stream is what queries read, so it counts for as much as half the other moments.
+    weight = np.where(examples.member == NONE, np.maximum(np.minimum(sizes, quota) / 2, 1)[group], 1)
+    totals = np.bincount(group[kept], weight[kept], len(sizes))
+    return examples._replace(weight=weight / (chance * np.maximum(totals, 1))[group]).take(kept)

@@ -1,22 +1,29 @@
 """One head's share of training: its loss, its readout's fit and its calibration."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from graphtide.beliefs.examples import Examples
+from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.model import Estimator
+from graphtide.beliefs.readings import profile_columns
+from graphtide.beliefs.tables import Rules
+from graphtide.beliefs.trees import Trees
 
 _HELD_OUT = 5  # one unit in this many
 _MINIBATCH = 512
 _LEARNING_RATE = 0.02
+_BLUR = 0.5  # deviations
+_INERTIA = 8.0
 _STATE_SPREAD = 0.5
-_REFIT_BELOW = 2000  # labelled units
+_MANY = 1000  # labelled units: enough for trees, and to spare those held out
 
 
-def optimiser(parameters: Iterable[nn.Parameter], rate: float = _LEARNING_RATE) -> torch.optim.Optimizer:
+def optimiser(parameters: Iterable[Any], rate: float) -> torch.optim.Optimizer:
     return torch.optim.Adam(parameters, rate, betas=(0.9, 0.99), fused=True)
 
 
@@ -24,11 +31,11 @@ class Lesson:
     """A head's examples, with the readings and states that the passes over the stream fill in."""
 
     def __init__(
-        self, estimator: Estimator, examples: Examples, features: int, random: np.random.Generator
+        self, estimator: Estimator, examples: Examples, rules: Rules, random: np.random.Generator
     ) -> None:
         self.estimator, self.examples, self._random = estimator, examples, random
         count, self._classes = len(examples.label), len(estimator.offset)
-        self.readings = torch.zeros(count, features)
+        self.readings = torch.zeros(count, rules.features)
         self.states = torch.zeros(count, len(estimator.center) - estimator.readings)
         self._kind = np.zeros(count, np.int64) if estimator.numeric else examples.label.astype(np.int64)
         _, first, unit = np.unique(examples.unit, return_index=True, return_inverse=True)
@@ -41,10 +48,25 @@ class Lesson:
         share = (np.bincount(self._kind, examples.weight, self._classes) + 1) / (
             examples.weight.sum() + self._classes
         )
-        emphasis = share**-0.5
+        self._share, emphasis = share, share**-0.5
         weight = examples.weight * emphasis[self._kind]
         self.weight = torch.from_numpy((weight / weight.mean()).astype(np.float32))
         self._shift = torch.from_numpy(np.log(emphasis / emphasis.mean()).astype(np.float32))
+        self._earlier = [each.detach().clone() for each in estimator.readout.parameters()]
+        self._warm = bool(estimator.trained)
+        # Exact states and profiles would let a readout know a terminal by sight, rather than by its labels.
+        blurred = np.append(np.ones(self.states.shape[1], bool), profile_columns(rules)[: estimator.readings])
+        self._noise = _BLUR * torch.randn(4 * _MINIBATCH, len(blurred)) * torch.from_numpy(blurred)
+
+    def _blur(self, rows: int) -> Tensor:
+        return self._noise.index_select(0, torch.randint(len(self._noise), (rows,)))
+
+    def _prior(self) -> Tensor:
+        """The prior's share for one unit. A warm start stays near the weights that earlier labels gave."""
+        if not self._warm:
+            return self.estimator.readout.penalty() / self.units
+        moves = zip(self.estimator.readout.parameters(), self._earlier, strict=True)
+        return _INERTIA * torch.stack([(now - then).square().sum() for now, then in moves]).sum() / self.units
 
     def _hold_out(self, kinds: np.ndarray) -> np.ndarray:
         """A fifth of each class's units, rounded down, so that no class is lost to training."""
@@ -64,6 +86,7 @@ class Lesson:
         estimator.center[first:] = torch.from_numpy(readings.mean(0, np.float64))
         estimator.scale[first:] = torch.from_numpy(np.where(spread > 1e-5, 1 / np.maximum(spread, 0.02), 0))
         estimator.scale[:first] = 1 / _STATE_SPREAD
+        estimator.usual[:] = self.readings.mean(0)[estimator.evidence].clamp(min=1e-3)
         if estimator.numeric:
             labels = self.examples.label.astype(np.float64)
             estimator.units[:] = torch.tensor([labels.mean(), labels.std() or 1.0])
@@ -77,20 +100,49 @@ class Lesson:
     def loss(self, rows: np.ndarray, states: Tensor) -> Tensor:
         """The weighted sum of Eq. 21's terms for `rows`, with their share of the prior."""
         readout, weight = self.estimator.readout, self.weight[rows]
-        outputs = readout(*self.estimator.inputs(states, self.readings[rows]))
-        return (
-            self._losses(outputs + self._shift, rows) @ weight + readout.penalty() * weight.sum() / self.units
-        )
+        features, evidence = self.estimator.inputs(states, self.readings[rows])
+        outputs = readout(features + self._blur(len(rows)), evidence)
+        return self._losses(outputs + self._shift, rows) @ weight + self._prior() * weight.sum()
 
     def fit_readout(self, effort: float) -> None:
         """Shuffled passes, with the other aggregators fixed; then calibration on the units held out."""
-        steps = int(effort * np.clip(self.units / 25, 200, 2000)) + 1
-        self._descend(np.flatnonzero(~self.held_out), steps, _LEARNING_RATE)
+        estimator = self.estimator
+        steps = int(effort * np.clip(self.units / 25, 150, 2000)) + 1
+        self._descend(np.flatnonzero(~self.held_out), steps)
+        if estimator.trees and self.units >= max(_MANY, 2 * float(estimator.trained)):
+            self._fit_trees(estimator.trees)
         self.calibrate()
-        if self.units < _REFIT_BELOW and self.held_out.any():
-            self._descend(np.arange(len(self.held_out)), steps // 2, _LEARNING_RATE)
+        if self.units < _MANY and self.held_out.any():
+            self._descend(np.arange(len(self.held_out)), steps // 2 + 1)
 
-    def _descend(self, rows: np.ndarray, steps: int, rate: float) -> None:
+    def _fit_trees(self, trees: Trees) -> None:
+        estimator, shift = self.estimator, self._shift.numpy()
+        if estimator.numeric:
+            truth, start = (
+                ((self._labels - estimator.units[0]) / estimator.units[1]).numpy()[:, None],
+                np.zeros(1),
+            )
+        else:
+            truth, start = np.eye(self._classes, dtype=np.float32)[self._kind], np.log(self._share)
+
+        def objective(outputs: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            if estimator.numeric:
+                return outputs - truth[rows], np.ones(len(rows)), np.square(outputs - truth[rows])[:, 0]
+            logs = torch.from_numpy((outputs + shift).T.copy()).log_softmax(0).numpy()
+            chances, given = np.exp(logs), truth[rows].T
+            return (chances - given).T, (chances * (1 - chances)).sum(0), -(logs * given).sum(0)
+
+        first = self.states.shape[1]
+        spread = torch.where(estimator.scale > 0, 1 / estimator.scale, 0)
+        readings = (
+            self.readings[:, : estimator.readings] + (self._blur(len(truth)) * spread)[:, first:]
+        ).numpy()
+        weight = self.weight.numpy() * self.units / len(readings)
+        trees.fit(readings, objective, weight, self.held_out, start, self._random)
+        estimator.blend.fill_(0.5)
+
+    def _descend(self, rows: np.ndarray, steps: int) -> None:
+        rate = min(_LEARNING_RATE, 0.2 / len(self.estimator.center) ** 0.5)
         readout = self.estimator.readout.train()
         descent = optimiser(readout.parameters(), rate)
         features, evidence = self.estimator.inputs(self.states, self.readings)
@@ -98,39 +150,44 @@ class Lesson:
         for step, drawn in enumerate(self._random.choice(rows, (steps, _MINIBATCH), p=chance / chance.sum())):
             descent.param_groups[0]["lr"] = rate * (1 - step / steps)
             index = torch.from_numpy(drawn)
-            outputs = readout(features.index_select(0, index), evidence.index_select(0, index))
+            outputs = readout(
+                features.index_select(0, index) + self._blur(len(index)), evidence.index_select(0, index)
+            )
             descent.zero_grad()
-            (self._losses(outputs + self._shift, drawn).mean() + readout.penalty() / self.units).backward()
+            (self._losses(outputs + self._shift, drawn).mean() + self._prior()).backward()
             descent.step()
         readout.eval()
 
     def calibrate(self) -> None:
-        """A temperature and an offset for each class. With few held-out units they stay near 1 and 0."""
+        """A temperature and each class's offset. With few held-out units they barely move.
+
+        A warm start also sets the blend, since trees that were not grown again may have gone stale.
+        """
         estimator, rows = self.estimator, np.flatnonzero(self.held_out)
         with torch.no_grad():
-            outputs = estimator.readout(*estimator.inputs(self.states[rows], self.readings[rows]))
+            opinions = estimator.opinions(self.states[rows], self.readings[rows])
         weight = torch.from_numpy(self.examples.weight[rows].astype(np.float32))
-        change = torch.zeros(1 + self._classes, requires_grad=True)
+        change = torch.zeros(2 + self._classes, requires_grad=True)
         search = torch.optim.LBFGS([change], max_iter=30, line_search_fn="strong_wolfe")
 
         def objective() -> Tensor:
             search.zero_grad()
-            prior = 2 * change[0].square() + 8 * change[1:].square().sum()
-            total = (self._losses(outputs * change[0].exp() + change[1:], rows) @ weight + prior) / (
-                1 + weight.sum()
-            )
+            outputs = torch.lerp(*opinions, (change[0] * self._warm).sigmoid()) * change[1].exp() + change[2:]
+            prior = 2 * change[:2].square().sum() + 8 * change[2:].square().sum()
+            total = (self._losses(outputs, rows) @ weight + prior) / (1 + weight.sum()) ** 0.5
             total.backward()
             return total
 
         search.step(objective)
-        estimator.gain.copy_(change[0].detach().exp())
-        estimator.offset.copy_(change[1:].detach())
-        estimator.trained.fill_(1)
+        with torch.no_grad():
+            estimator.blend.copy_(change[0].sigmoid() * (estimator.blend > 0))
+            estimator.gain.copy_(change[1].exp())
+            estimator.offset.copy_(change[2:])
+            estimator.trained.clamp_(min=self.units)
+            estimator.timely.logical_or_(torch.tensor((self.examples.member != NONE).any()))
 
     @torch.no_grad()
-    def mean_loss(self, held_out: bool) -> float | None:
-        rows = np.flatnonzero(self.held_out == held_out)
-        if not len(rows):
-            return None
-        outputs = self.estimator.readout(*self.estimator.inputs(self.states[rows], self.readings[rows]))
-        return float(self._losses(outputs + self._shift, rows) @ self.weight[rows] / self.weight[rows].sum())
+    def mean_loss(self, rows: np.ndarray) -> float:
+        """Of the beliefs as served, with each labelled entity counted once."""
+        outputs = self.estimator.outputs(self.states[rows], self.readings[rows])
+        return float(np.average(self._losses(outputs, rows), weights=self.examples.weight[rows]))

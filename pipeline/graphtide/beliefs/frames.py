@@ -39,9 +39,10 @@ class Frame(NamedTuple):
         """A row for each slot, with nothing else in it."""
         rows = len(slots)
         zeros, each, values = np.zeros(rows, np.int64), np.arange(rows), np.zeros((rows, 0), np.float32)
+        no_target, no_label = np.full(rows, NONE), np.full(rows, np.nan, np.float32)
         return cls(
-            *(np.full(rows, kind, np.int8), zeros, np.arange(rows + 1), zeros, values, values > 0, zeros),
-            *(np.zeros(rows, np.float32), each, slots.astype(np.int64), zeros, zeros, each),
+            *(np.full(rows, kind, np.int8), zeros, np.arange(rows + 1), zeros, values, values > 0),
+            *(no_target, no_label, each, slots.astype(np.int64), zeros, zeros, each),
         )
 
 

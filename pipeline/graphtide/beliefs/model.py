@@ -14,6 +14,7 @@ from graphtide.beliefs.layout import NONE, Layout, places
 from graphtide.beliefs.options import BeliefError, load_plugin
 from graphtide.beliefs.readings import evidence_columns
 from graphtide.beliefs.tables import Rules
+from graphtide.beliefs.trees import Trees
 from graphtide.ontology import Ontology, describe
 
 SETTING = 3  # the time of day and the number of participants, which every environment includes
@@ -27,21 +28,28 @@ class Estimator(nn.Module):
     scale: Tensor
     gain: Tensor
     offset: Tensor
+    blend: Tensor
     units: Tensor
+    usual: Tensor
     trained: Tensor
+    timely: Tensor
     evidence: Tensor
 
-    def __init__(self, readout: Any, states: int, readings: int, evidence: np.ndarray) -> None:
+    def __init__(self, readout: Any, states: int, readings: int, evidence: np.ndarray, trees: bool) -> None:
         super().__init__()
         self.readings, outputs = readings, len(evidence)
         self.readout = readout(states + readings, evidence.shape[1], outputs)
+        self.trees = Trees(outputs) if trees else None
+        self.register_buffer("timely", torch.tensor(False))  # has learned from events as they happened
+        self.register_buffer("blend", torch.zeros(()))  # the trees' share of the output
         self.register_buffer("evidence", torch.from_numpy(evidence), persistent=False)
         self.register_buffer("center", torch.zeros(states + readings))
         self.register_buffer("scale", torch.ones(states + readings))
+        self.register_buffer("usual", torch.full(evidence.shape, 1 / outputs))  # each class's share
         self.register_buffer("gain", torch.ones(()))
         self.register_buffer("offset", torch.zeros(outputs))
         self.register_buffer("units", torch.tensor([0.0, 1.0]))  # a numeric target's mean and deviation
-        self.register_buffer("trained", torch.zeros(()))
+        self.register_buffer("trained", torch.zeros(()))  # the most labelled entities that it learned from
 
     @property
     def numeric(self) -> bool:
@@ -52,11 +60,21 @@ class Estimator(nn.Module):
         evidence = readings[:, self.evidence]
         if self.numeric:
             evidence = ((evidence - self.units[0]) / self.units[1]).masked_fill(evidence == 0, 0)
+        else:
+            evidence = torch.log(0.5 + 0.5 * evidence / self.usual)
         return features.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS), evidence
+
+    def opinions(self, states: Tensor, readings: Tensor) -> tuple[Tensor, Tensor]:
+        """The readout's output, and the trees', or the same again if there are none."""
+        output = self.readout(*self.inputs(states, readings))
+        return output, self.trees(readings[:, : self.readings]) if self.trees and self.blend else output
+
+    def outputs(self, states: Tensor, readings: Tensor) -> Tensor:
+        return torch.lerp(*self.opinions(states, readings), self.blend) * self.gain + self.offset
 
     def forward(self, states: Tensor, readings: Tensor) -> Tensor:
         """Calibrated probabilities, [n, classes], or numbers, [n, 1]."""
-        output = self.readout(*self.inputs(states, readings)) * self.gain + self.offset
+        output = self.outputs(states, readings)
         return output * self.units[1] + self.units[0] if self.numeric else output.T.softmax(0).T
 
 
@@ -103,11 +121,11 @@ class BeliefModel(nn.Module):
         readings = {"full": rules.features, "paper": 0, "intrinsic": 2 * len(self.framer.columns)}[
             layout.preset
         ]
-        evidence = (
-            evidence_columns(rules, head.target)[:, : None if full else 0].copy() for head in layout.heads
-        )
-        readout = self._part("readout", Layered)
-        self.estimators = [Estimator(readout, states, readings, columns) for columns in evidence]
+        readout, self.estimators = self._part("readout", Layered), []
+        for head in layout.heads:
+            evidence = evidence_columns(rules, head.target)[:, : None if full else 0].copy()
+            trees = readings > 0 and readout is Layered and not head.derived
+            self.estimators.append(Estimator(readout, states, readings, evidence, trees))
         self.heads = nn.ModuleList(self.estimators)
 
     def stored_states(self, intrinsic: np.ndarray, extrinsic: np.ndarray) -> Tensor:

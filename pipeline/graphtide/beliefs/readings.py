@@ -15,12 +15,18 @@ from graphtide.beliefs.tables import CHANNELS, FIXED_MARKS, MARKS_A_NUMBER, Enti
 from graphtide.graph.arrays import inner
 
 _ROUNDING = 1e-9  # all that can be left of a vote once it is taken back
-_NOTHING = 1e-8
+_NOTHING = 1e-7  # so that a share fades in from no votes
 
 
 def scratch_for(rules: Rules) -> tuple[np.ndarray, np.ndarray]:
-    """Room for the counts of each block and of one counterpart, and for each block's weights."""
+    """Zeros for each block's counts and weights, which `read` leaves so, and room for a counterpart's."""
     return np.zeros((rules.groups + 2, CHANNELS, rules.columns[-1])), np.zeros((rules.groups + 1, CHANNELS))
+
+
+def profile_columns(rules: Rules) -> np.ndarray:
+    """For each column of a reading, whether it belongs to a profile."""
+    blocks = np.tile(np.arange(rules.block) < rules.profile, 1 + rules.groups)
+    return np.append(np.zeros(2 * rules.owns.shape[1], bool), blocks)
 
 
 def evidence_columns(rules: Rules, target: int) -> np.ndarray:
@@ -42,61 +48,55 @@ def read(
 ) -> None:
     """Fills a zeroed `reading` as if neither `slot` nor `hidden`, which may be NONE, had a label."""
     (pooled, weights), first, row = scratch, entities.attributes.shape[1], entities.lasting[slot]
-    _clear(pooled, weights)
-    for column in range(first):
-        reading[column] = entities.attributes[slot, column]
-    if row != NONE:
-        _add_counts(rules, entities, lasting, row, hidden, pooled[0])
-        for column in range(rules.profile):
-            reading[first + column] = lasting.profile[row, column]
-    weights[0, BY_COUNTERPARTS] = row != NONE
-    for position in range(min(link_count(entities, lasting, slot), rules.reach[entities.type[slot]])):
-        far, weight, time = link_at(entities, lasting, slot, position)
-        if far == NONE:
-            continue
-        if row == NONE and lasting.slot[far] != hidden:
-            add_vote(rules, entities, pooled[0], lasting.slot[far], weight, 0, 1.0)
-        block = 1 + rules.group[entities.type[slot], entities.type[lasting.slot[far]]]
-        if block:
-            _add_counts(rules, entities, lasting, far, hidden, pooled[-1])
-            add_vote(rules, entities, pooled[-1], slot, weight, lasting.clock[far] - time, -1.0)
-            age = 0 if row == NONE else max(lasting.clock[row] - time, 0)
-            _pool(rules, lasting.activity[far], weight, age, pooled[-1], pooled[block], weights[block])
-            for column in range(rules.profile):
-                reading[first + block * rules.block + column] += lasting.profile[far, column]
+    heard, reader = pooled[-1], entities.type[slot]
+    _add(reading, entities.attributes[slot])
+    # A lasting entity's own row goes first. A transient one has none, and asks its counterparts' labels.
+    for position in range(
+        -1 if row != NONE else 0, min(link_count(entities, lasting, slot), rules.reach[reader])
+    ):
+        far, weight, time, block = row, 1.0, 0, 0
+        if position >= 0:
+            far, weight, time = link_at(entities, lasting, slot, position)
+            if far == NONE:
+                continue
+            other = lasting.slot[far]
+            if row == NONE and other != hidden and entities.labelled[other]:
+                add_vote(rules.scales, pooled[0], entities.labels[other], 1.0, weight, 0)
+            block = 1 + rules.group[reader, entities.type[other]]
+            if not block:
+                continue
+        _add(reading[first + block * rules.block :], lasting.profile[far])
+        for channel in range(CHANNELS):
+            for column in range(heard.shape[1]):
+                heard[channel, column] = lasting.counts[far, channel, column]
+        if block and entities.labelled[slot]:
+            add_vote(rules.scales, heard, entities.labels[slot], -1.0, weight, lasting.clock[far] - time)
+        for each in range(0 if hidden == NONE else link_count(entities, lasting, hidden)):
+            reached, carried, when = link_at(entities, lasting, hidden, each)
+            if reached == far:
+                add_vote(
+                    rules.scales, heard, entities.labels[hidden], -1.0, carried, lasting.clock[far] - when
+                )
+        age = max(lasting.clock[row] - time, 0) if block and row != NONE else 0
+        _pool(rules.scales, lasting.activity[far], weight, age, heard, pooled[block], weights[block])
     for block in range(1 + rules.groups):
         part = reading[first + block * rules.block :]
         _write_shares(rules, pooled[block], weights[block], part[rules.profile :])
         if weights[block, BY_COUNTERPARTS]:
             _finish_profile(rules, entities.attributes[slot], weights[block, BY_COUNTERPARTS], part)
-
-
-@inner
-def _clear(pooled: np.ndarray, weights: np.ndarray) -> None:
-    for block in range(len(pooled)):
         for channel in range(CHANNELS):
-            weights[min(block, len(weights) - 1), channel] = 0
-            for column in range(pooled.shape[2]):
-                pooled[block, channel, column] = 0
+            weights[block, channel] = 0
 
 
 @inner
-def _add_counts(
-    rules: Rules, entities: Entities, lasting: Lasting, row: int, hidden: int, counts: np.ndarray
-) -> None:
-    for channel in range(CHANNELS):
-        for column in range(counts.shape[1]):
-            counts[channel, column] += lasting.counts[row, channel, column]
-    if hidden != NONE:
-        for position in range(link_count(entities, lasting, hidden)):
-            far, weight, time = link_at(entities, lasting, hidden, position)
-            if far == row:
-                add_vote(rules, entities, counts, hidden, weight, lasting.clock[row] - time, -1.0)
+def _add(totals: np.ndarray, values: np.ndarray) -> None:
+    for column in range(len(values)):
+        totals[column] += values[column]
 
 
 @inner
 def _pool(
-    rules: Rules,
+    scales: np.ndarray,
     activity: np.ndarray,
     weight: float,
     age: int,
@@ -104,34 +104,34 @@ def _pool(
     pooled: np.ndarray,
     weights: np.ndarray,
 ) -> None:
-    """Moves a counterpart's `counts` into `pooled` as a random walk would, so that a hub says little."""
+    """Adds a counterpart's `counts` to `pooled` as a random walk would, so that a hub says little."""
     for channel in range(CHANNELS):
         if channel == BY_CONTACTS:
             step, spread = weight, activity[EVER, COUNT]
         elif channel == BY_COUNTERPARTS:
             step, spread = 1.0, activity[EVER, NOVELTY]
         else:
-            step, spread = 1 / (1 + age / rules.scales[channel]) ** 2, activity[RECENTLY, COUNT]
+            step, spread = 1 / (1 + age / scales[channel]) ** 2, activity[RECENTLY, COUNT]
         weights[channel] += step
         share = step / (1 + spread)
         for column in range(counts.shape[1]):
             if abs(counts[channel, column]) > _ROUNDING:
                 pooled[channel, column] += share * counts[channel, column]
-            counts[channel, column] = 0
 
 
 @inner
 def _write_shares(rules: Rules, counts: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> None:
-    """For each channel and target: the log of the total, then each class's share or the mean number."""
+    """Empties `counts` into, by channel and target, the log total and each class's share or the mean."""
     for channel in range(CHANNELS):
         base = channel * counts.shape[1]
         for target in range(len(rules.numeric)):
             first = rules.columns[target]
-            total = counts[channel, first]
-            if total > _ROUNDING:
+            total, counts[channel, first] = counts[channel, first], 0
+            if total > 0:
                 shares[base + first] = math.log(1 + 1e4 * total / (weights[channel] or 1.0))
-                for column in range(first + 1, rules.columns[target + 1]):
-                    share = counts[channel, column] / (total + _NOTHING)
+            for column in range(first + 1, rules.columns[target + 1]):
+                share, counts[channel, column] = counts[channel, column] / (total + _NOTHING), 0
+                if total > 0:
                     shares[base + column] = share if rules.numeric[target] else min(max(share, 0.0), 1.0)
 
 

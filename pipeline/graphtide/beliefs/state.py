@@ -15,7 +15,7 @@ from graphtide.beliefs.model import BeliefModel
 from graphtide.beliefs.options import BeliefError
 from graphtide.beliefs.propagation import Trace
 from graphtide.beliefs.readings import scratch_for
-from graphtide.beliefs.tables import CHANNELS, Entities, Lasting
+from graphtide.beliefs.tables import Entities, Lasting
 from graphtide.graph.arrays import grown
 from graphtide.graph.entities import ABSENT, Vocabulary, entity_names, flattened
 from graphtide.graph.ownership import digests
@@ -134,7 +134,7 @@ class BeliefState:
             described=np.zeros(members, bool),
             attributes=np.zeros((members, self.entities.attributes.shape[1]), np.float32),
             elapsed=np.zeros((members, 2), np.float32),
-            labels=np.zeros((members, CHANNELS if paper else 0, rules.columns[-1])),
+            labels=np.zeros((members, rules.columns[-1] * paper), np.float32),
             recent=np.full(members, NONE),
             gap=np.zeros(members),
             reading=np.where(wanted, np.cumsum(wanted) - 1, NONE),
@@ -228,6 +228,6 @@ def _trace(frame: Frame, notes: Notes, kept: np.ndarray, wanted: np.ndarray) -> 
         wanted=wanted[kept],
         elapsed=notes.elapsed[kept],
         attributes=np.arcsinh(notes.attributes[kept[described]]),
-        labels=notes.labels[kept, :1].reshape(len(kept), notes.labels[:1, :1].size).astype(np.float32),
+        labels=notes.labels[kept],
         environment=np.concatenate([np.arcsinh(frame.values), setting], 1),
     )

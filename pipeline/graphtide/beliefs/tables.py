@@ -14,7 +14,6 @@ CHANNELS = 5  # label counts: at three time scales, by contacts, and by counterp
 SPANS = 2  # activity: recent, and all time
 FIXED_MARKS = 8
 MARKS_A_NUMBER = 4
-_DERIVED_REACH = 8
 
 
 class Rules(NamedTuple):
@@ -45,7 +44,7 @@ class Rules(NamedTuple):
         reach, group = np.zeros(len(types) + 1, np.int64), np.full((len(types) + 1,) * 2, NONE)
         for _, reader, derived in layout.heads:
             transient = layout.ontology.is_transient(types[reader])
-            reach[reader] = layout.transient_links if transient else _DERIVED_REACH if derived else LINKS
+            reach[reader] = layout.transient_links if transient or derived else LINKS
             for number, name in enumerate(layout.counterparts(types[reader])):
                 group[reader, types.index(name)] = number
         lanes = [*(layout.lanes.index((seat.type, seat.relation)) for seat in seats), NONE]
@@ -91,8 +90,8 @@ class Entities(NamedTuple):
     touched: np.ndarray  # the number of the last event that named it; 0 once deleted
     updated: np.ndarray  # [lanes + 1]: when each extrinsic state, then the intrinsic one, last changed
     attributes: np.ndarray  # the latest values, then 1 for each that was ever given
-    labelled: np.ndarray  # [targets]
-    labels: np.ndarray  # [targets]
+    labelled: np.ndarray  # for any target
+    labels: np.ndarray  # [label columns]
     met: np.ndarray  # when a transient entity appeared
     links: np.ndarray  # a transient entity's counterparts, as references
     intrinsic: np.ndarray  # [state]
@@ -100,7 +99,6 @@ class Entities(NamedTuple):
 
     @classmethod
     def empty(cls, layout: Layout, rules: Rules, intrinsic: int, extrinsic: int) -> "Entities":
-        targets = len(rules.numeric)
         return cls(
             type=_empty(np.int16),
             home=_empty(np.int16),
@@ -108,8 +106,8 @@ class Entities(NamedTuple):
             touched=_empty(np.int64),
             updated=_empty(np.int64, rules.lanes + 1),
             attributes=_empty(np.float32, 2 * rules.owns.shape[1]),
-            labelled=_empty(np.bool_, targets),
-            labels=_empty(np.float32, targets),
+            labelled=_empty(np.bool_),
+            labels=_empty(np.float32, rules.columns[-1]),
             met=_empty(np.int64),
             links=_empty(np.int64, layout.transient_links if rules.transient.any() else 0),
             intrinsic=_empty(np.float32, intrinsic),

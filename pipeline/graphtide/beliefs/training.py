@@ -26,6 +26,7 @@ Progress = Callable[[str, int, int], None]
 _STEPS = 96  # of end-to-end descent, unless one pass over the stream takes more
 _RUNS_A_PASS = 32
 _RATES = {"batch": 0.01, "event": 0.002}
+_CURVE_SAMPLE = 30_000
 _PIECE = 65_536
 _STAGE = "Learning beliefs"
 
@@ -69,6 +70,16 @@ def train_beliefs(
     return model
 
 
+def belief_loss(model: BeliefModel, start: BeliefEngine, events: EventSource) -> float | None:
+    """The mean loss on the labels among events that follow on from `start`, or None if there are none.
+
+    Nothing changes. Models that share a state format meet the same examples.
+    """
+    if not _has_labels(events):
+        return None
+    return _Training(model.clone(), events, start, np.random.default_rng(0)).loss()
+
+
 def _has_labels(events: EventSource) -> bool:
     pieces = (events.slice(first, _PIECE) for first in range(0, len(events), _PIECE))
     return any((piece["kind"].to_numpy() == Kind.LABEL).any() for piece in pieces)
@@ -86,9 +97,14 @@ class _Training:
         length = 1 if self.schedule == "event" else min(-(-len(events) // _RUNS_A_PASS), rows_a_run(model))
         frames = list(self._frames(events, max(length, 1), strict=start is None))
         history = History(frames)
-        chosen = (examples_for(history, model.layout, head, random) for head in model.layout.heads)
+        chosen = (
+            examples_for(history, model.layout, head, bool(estimator.timely), random)
+            for head, estimator in zip(
+                model.layout.heads, (start.model if start else model).estimators, strict=True
+            )
+        )
         self.lessons = [
-            Lesson(estimator, examples, model.rules.features, random)
+            Lesson(estimator, examples, model.rules, random)
             for estimator, examples in zip(model.estimators, chosen, strict=True)
             if len(examples.label)
         ]
@@ -121,27 +137,50 @@ class _Training:
         for lesson in self.lessons:
             last = lesson.examples.member == NONE
             lesson.readings[last] = torch.from_numpy(self.state.read(lesson.examples.slot[last]))
-            lesson.standardise()
 
     def run(self, effort: float, progress: Progress) -> None:
         if not self.lessons:
             return
+        for lesson in self.lessons:
+            lesson.standardise()
         passes = 1 if self.schedule == "event" else max(round(effort * _STEPS / len(self.runs)), 1)
-        total, descent = (
-            passes + 1 + len(self.lessons),
-            optimiser(self.model.parameters(), _RATES[self.schedule]),
-        )
+        total, descent = passes + 1 + len(self.lessons), self._optimiser()
         for done in range(passes + 1):
             progress(_STAGE, done, total)
             # The last pass learns nothing: it gives the states that the final weights will serve.
             self._pass(descent if done < passes else None)
-            self._note_losses(done)
+            self._note_losses()
         for done, lesson in enumerate(self.lessons, passes + 2):
             if self.schedule == "batch":
                 lesson.fit_readout(effort)
             else:
                 lesson.calibrate()
             progress(_STAGE, done, total)
+        self._note_losses()
+        for weights in self.model.parameters():
+            # The prior drives unused weights so near zero that their products would be slow subnormals.
+            weights.data[weights.abs() < 1e-8] = 0
+
+    def _optimiser(self) -> torch.optim.Optimizer:
+        model, rate = self.model, _RATES[self.schedule]
+        if any(estimator.trained for estimator in model.estimators):
+            rate /= 4  # stored states came from the old weights, and must go on meaning much the same
+        aggregators = [
+            *model.intrinsic.parameters(),
+            *model.space.parameters(),
+            *model.extrinsic.parameters(),
+        ]
+        readouts = {
+            "params": list(model.heads.parameters()),
+            "lr": rate * min(4 / model.rules.features**0.5, 1),
+        }
+        return optimiser([{"params": aggregators}, readouts], rate)
+
+    def loss(self) -> float | None:
+        if not self.lessons:
+            return None
+        self._pass(None)
+        return float(np.mean([each.mean_loss(np.arange(len(each.held_out))) for each in self.lessons]))
 
     def _pass(self, descent: torch.optim.Optimizer | None) -> None:
         self.model.train(descent is not None)
@@ -169,10 +208,15 @@ class _Training:
                 usual = max(len(lesson.held_out) / len(self.runs), 1)
                 yield lesson.loss(rows[taught], states[places[taught]]) / usual
 
-    def _note_losses(self, step: int) -> None:
-        point: dict[str, object] = {"stage": "beliefs", "step": step}
+    def _note_losses(self) -> None:
+        point: dict[str, object] = {"stage": "beliefs", "step": len(self.model.learning_curve)}
         for name, held_out in (("training_loss", False), ("validation_loss", True)):
-            losses = [loss for lesson in self.lessons if (loss := lesson.mean_loss(held_out)) is not None]
+            parts = [(lesson, np.flatnonzero(lesson.held_out == held_out)) for lesson in self.lessons]
+            losses = [
+                lesson.mean_loss(rows[:: 1 + len(rows) // _CURVE_SAMPLE])
+                for lesson, rows in parts
+                if len(rows)
+            ]
             point[name] = float(np.mean(losses)) if losses else None
         self.model.learning_curve.append(point)
 

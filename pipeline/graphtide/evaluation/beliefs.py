@@ -168,7 +168,7 @@ def _at_the_end(
 
 
 def _propagated(stream: _Stream, labels: _Labels, known: np.ndarray) -> np.ndarray:
-    """Each entity repeatedly takes the mean of those it met, by contacts; the known ones keep their labels."""
+    """Each entity repeatedly takes the mean of those it met, by contacts. Known ones keep their labels."""
     incidence, classes = stream.incidence(), len(labels.target.classes)
     others = incidence.sum(1)[:, None] - 1
     spread, own = (others > 0) / np.maximum(others, 1), incidence.power(2)

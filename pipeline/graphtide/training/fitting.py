@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from graphtide.beliefs.training import train_beliefs
+from graphtide.beliefs.training import belief_loss, train_beliefs
 from graphtide.engine import Engine
 from graphtide.events.assessment import assess
 from graphtide.events.design import KINDS, Design, Preset
@@ -115,7 +115,8 @@ def held_out_loss(model: Model, start: Engine, events: pa.RecordBatch, seed: int
     lesson = collect(
         model.network, _copy(start.state), without_labels(events), 0, np.random.default_rng(seed)
     )
-    return sum(
+    of_labels = belief_loss(model.beliefs, start.beliefs, events) if model.beliefs and start.beliefs else None
+    return (of_labels or 0.0) + sum(
         mean_losses(model.network, model.network.embedder(lesson.script), lesson, lesson.validation).values()
     )
 
