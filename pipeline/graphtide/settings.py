@@ -255,11 +255,15 @@ def _describe(problem: Mapping[str, Any], sources: dict[str, str], path: str | P
     return f"{key} (from {', '.join(places) or path}): {message}"
 
 
-def _unknown_key(key: str, places: list[str]) -> str:
+def known_keys() -> list[str]:
     known = []
     for name, value in Settings().model_dump().items():
         known += [f"{name}.{inner}" for inner in value] if isinstance(value, dict) else [name]
-    close = get_close_matches(key, known, n=1)
+    return known
+
+
+def _unknown_key(key: str, places: list[str]) -> str:
+    close = get_close_matches(key, known_keys(), n=1)
     if close and any(place.startswith(VARIABLE_PREFIX) for place in places):
         close = [VARIABLE_PREFIX + close[0].upper().replace(".", "__")]
     return f"no such setting; did you mean {close[0]}?" if close else "no such setting"

@@ -3,7 +3,8 @@ import traceback
 
 import pytest
 
-from graphtide.settings import KafkaSettings, Settings, SettingsError, load_settings
+from graphtide.settings import KafkaSettings, Settings, SettingsError, known_keys, load_settings
+from tests.support.examples import ROOT, code_blocks
 
 
 @pytest.fixture(autouse=True)
@@ -100,3 +101,11 @@ def test_a_password_travels_over_tls_unless_that_is_turned_off():
     assert KafkaSettings(**login).ssl_context().check_hostname
     assert KafkaSettings(**login, tls=False).confluent_config()["security.protocol"] == "SASL_PLAINTEXT"
     assert KafkaSettings().ssl_context() is None
+
+
+def test_the_manual_lists_every_key_and_its_example_loads(tmp_path):
+    page = (ROOT / "docs/configuration.md").read_text()
+    assert [key for key in known_keys() if f"`{key}`" not in page] == []
+    (example,) = code_blocks("docs/configuration.md", "toml")
+    (tmp_path / "graphtide.toml").write_text(example)
+    assert load_settings().topics.labels == "payments.labels"

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.records import NOON, events, prediction, prediction_batch, predictions, seeded
 
 from graphtide_schemas import codec
 from graphtide_schemas.columns import EVENTS
@@ -16,6 +15,7 @@ from graphtide_schemas.json_lines import prediction_lines
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.queries import Answer, Query, Question, Ranked, Wait
 from graphtide_schemas.records import DeadLetter, GraphEvent, Interaction, Label, Partner
+from tests.support.records import NOON, events, prediction, prediction_batch, predictions, seeded
 
 GOOD = [
     Interaction.between("a", "b", "mail", {"size": 3, "topic": "x", "words": [0.5, 1]}, time=1, event_id="i"),

@@ -3,13 +3,13 @@
 import json
 
 import pytest
-from tests.support.records import NOON
 
 from graphtide_schemas import codec
 from graphtide_schemas.formats import FORMATS, INTERACTION, RELEASED, Format, reader_for
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.queries import Question
 from graphtide_schemas.records import Interaction
+from tests.support.records import NOON
 
 FIRST_FINGERPRINTS = [
     "352b501bc635622f",

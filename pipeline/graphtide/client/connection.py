@@ -90,11 +90,14 @@ def _served_topics(
                 if topic.error is None and all(each.leader >= 0 for each in topic.partitions.values())
             }
         causes = [each for each in errors if each.code() != KafkaError._ALL_BROKERS_DOWN]
-        turned_away = [
-            each for each in causes if each.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
-        ]
+        turned_away = list(filter(_is_refusal, causes))
         if turned_away or time.monotonic() > deadline:
             cause = (turned_away or causes)[-1].str() if causes else "no answer"
             hint = "" if turned_away else "\nSet kafka.bootstrap, or start one with `graphtide broker`."
             raise KafkaUnavailable(f"Cannot connect to Kafka at {settings.kafka.bootstrap}: {cause}{hint}")
         patience = min(2 * patience, max(deadline - time.monotonic(), 0.25))
+
+
+def _is_refusal(error: KafkaError) -> bool:
+    # TLS 1.3 refuses a client's certificate after the handshake, which librdkafka reports as a broken link.
+    return error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL) or " alert " in error.str()

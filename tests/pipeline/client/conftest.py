@@ -1,4 +1,5 @@
 import pytest
+
 from tests.support.topics import client_settings
 
 

@@ -4,8 +4,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tests.support.topics import client_settings, read_messages
-from tests.support.waiting import wait_until
 
 from graphtide import GraphEvent, GraphtideError, Interaction, Kind, Label, Publisher
 from graphtide.client.connection import KafkaUnavailable, Topic, create_topics
@@ -15,6 +13,8 @@ from graphtide.files import read_events
 from graphtide_schemas.codec import decode, decode_events, to_batch
 from graphtide_schemas.ordering import predecessor
 from graphtide_workers.children import free_port
+from tests.support.topics import client_settings, read_messages
+from tests.support.waiting import wait_until
 
 OVERSIZED = Interaction.between("a", "b", attributes={str(each): "x" * 60_000 for each in range(20)})
 

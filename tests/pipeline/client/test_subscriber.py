@@ -3,14 +3,14 @@ from itertools import islice
 
 import pytest
 from confluent_kafka import Producer
-from tests.support.records import prediction, prediction_batch
-from tests.support.topics import write_values
 
 from graphtide import Answer, Client, Entity, Query, Question, Subscriber
 from graphtide.client.asking import NoAnswer, QueryFailed
 from graphtide.client.reading import Reader
 from graphtide_schemas.codec import decode, encode
 from graphtide_schemas.formats import BadRecord
+from tests.support.records import prediction, prediction_batch
+from tests.support.topics import write_values
 
 QUERY = Query(Question.INTENSITY, (Entity("node", "a"), Entity("node", "b")))
 

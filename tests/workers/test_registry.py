@@ -1,0 +1,118 @@
+"""Confluent's framing, with Confluent's own serializers at the other end."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext
+
+from graphtide import Interaction, Publisher, Settings
+from graphtide.client.dead_letters import read_dead_letters, replay_dead_letters
+from graphtide.registry import RegistryUnavailable, framing_for
+from graphtide_schemas.codec import decode_events, encode, to_batch
+from graphtide_schemas.formats import INTERACTION
+from graphtide_workers.children import free_port
+from tests.support.registry import local_registry
+from tests.support.topics import read_messages, write_values
+from tests.support.waiting import wait_until
+from tests.support.workers import drain, read_predictions, running, worker_settings
+
+PARTIES = [{"role": "source", "type": "node", "id": "a"}, {"role": "target", "type": "node", "id": "b"}]
+
+
+@pytest.fixture(scope="module")
+def started_registry(tmp_path_factory):
+    with local_registry(tmp_path_factory.mktemp("registry")) as relay:
+        yield relay
+
+
+@pytest.fixture
+def registry(started_registry):
+    started_registry.failure, started_registry.failed = None, 0
+    return started_registry
+
+
+def framing(url):
+    return framing_for(Settings(registry={"url": url, "patience_seconds": 0.2}))
+
+
+def own_schema(time="long", name="Interaction"):
+    """A producer's version: fewer fields, in another order, and one of its own."""
+    participants = next(
+        each for each in json.loads(INTERACTION.text)["fields"] if each["name"] == "participants"
+    )
+    fields = [{"name": "event_id", "type": "string"}, {"name": "region", "type": "string"}, participants]
+    fields.append({"name": "time", "type": time})
+    return json.dumps({"type": "record", "name": name, "namespace": "graphtide", "fields": fields})
+
+
+def serialized(registry, schema, subject, event_id="own", **more):
+    naming = {"subject.name.strategy": lambda *_: subject}
+    serializer = AvroSerializer(SchemaRegistryClient({"url": registry.url}), schema, conf=naming)
+    fields = {"event_id": event_id, "region": "north", "participants": PARTIES, "time": 5_000_000, **more}
+    return serializer(fields, SerializationContext(subject, MessageField.VALUE))
+
+
+def test_writer_schemas_resolve_and_unusable_ones_are_refused(registry):
+    values = [
+        serialized(registry, own_schema(), "own"),
+        serialized(registry, INTERACTION.text, "same"),
+        encode(Interaction.between("a", "b", time=5, event_id="own")),
+        serialized(registry, own_schema(), "own")[:-1],
+        serialized(registry, own_schema({"type": "long", "logicalType": "timestamp-millis"}), "millis"),
+        serialized(registry, own_schema(name="Order"), "order"),
+        b"\0\0\x01\0\0" + b"body",
+    ]
+    events, _, refused = decode_events(values, None, framing(registry.url))
+    assert events == to_batch([Interaction.between("a", "b", time=5, event_id="own")] * 3)
+    causes = ["not a valid", "timestamp-millis", "graphtide.Order", "no schema with this record's id"]
+    for (position, reason), (expected, cause) in zip(refused, enumerate(causes, 3), strict=True):
+        assert position == expected and cause in reason
+
+
+@pytest.mark.parametrize("failure", [503, 404, 401, "refused"])
+def test_an_outage_is_no_fault_of_the_record(registry, failure):
+    registry.failure = failure
+    url = f"http://127.0.0.1:{free_port()}" if failure == "refused" else registry.url
+    with pytest.raises(RegistryUnavailable):
+        decode_events([b"\0\0\0\0\x01body"], None, framing(url))
+
+
+def test_a_worker_waits_out_an_outage_and_writes_what_confluent_reads(registry, broker, prefix, tmp_path):
+    settings = worker_settings(
+        broker, prefix, tmp_path, registry={"url": registry.url, "patience_seconds": 0.2}
+    )
+    with running(settings) as worker:
+        with Publisher(settings) as publisher:
+            publisher.publish(Interaction.between("a", "b", time=1, event_id="before"))
+        drain(worker)
+        value = serialized(registry, own_schema(), "own", "during")
+        registry.failure = 503
+        write_values(settings, settings.topics.interactions, [value])
+        wait_until(lambda: registry.failed > 4 or worker.outcome.done(), "the worker to try several times")
+        registry.failure = None
+        drain(worker)
+    assert list(read_dead_letters(settings)) == []
+    deserializer = AvroDeserializer(SchemaRegistryClient({"url": registry.url}))
+    values = [each.value() for each in read_messages(settings, settings.topics.predictions)]
+    assert [deserializer(value)["event_id"] for value in values] == ["before", "during"]
+
+
+def test_dead_letters_count_once_after_the_registry_is_configured(registry, broker, prefix, tmp_path):
+    without = worker_settings(broker, prefix, tmp_path)
+    origin = {"event_id": None, "stream": "s"}
+    framed = serialized(registry, INTERACTION.text, "same", **origin, sequence=0)
+    later = encode(replace(Interaction.between("a", "b", time=6), **origin, sequence=1))
+    write_values(without, without.topics.interactions, [framed, framed, later], b"s")
+    with running(without) as worker:
+        drain(worker)
+    assert replay_dead_letters(without, read_dead_letters(without)).sent == 0
+
+    settings = worker_settings(broker, prefix, tmp_path, registry={"url": registry.url})
+    for _ in range(2):
+        assert replay_dead_letters(settings, read_dead_letters(settings)) == (2, [])
+    with running(settings) as worker:
+        drain(worker)
+    assert read_predictions(settings)["event_id"].to_pylist() == ["s:1", "s:0"]
