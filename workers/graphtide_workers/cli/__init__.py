@@ -11,6 +11,7 @@ from graphtide_workers.cli.terminal import plain
 
 # Module name to help panel. The module has a function, or a Typer group, of the same name.
 COMMANDS: dict[str, str] = {
+    "demo": "Start here",
     "init": "Files",
     "train": "Files",
     "score": "Files",
@@ -23,6 +24,7 @@ COMMANDS: dict[str, str] = {
     "subscribe": "Kafka",
     "ask": "Kafka",
     "dead_letters": "Operations",
+    "status": "Operations",
 }
 
 
