@@ -32,6 +32,7 @@ _EXPORTS = {
     "graphtide_schemas.records": ["GraphEvent", "Interaction", "Label", "Participant", "Prediction"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
@@ -41,4 +42,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(_MODULES)
+    return __all__

@@ -75,7 +75,9 @@ def secured(tmp_path_factory):
 @pytest.mark.parametrize("way", ["client certificate", "PLAIN", "SCRAM"])
 def test_an_event_becomes_a_prediction(secured, way, prefix, tmp_path, caplog, capfd):
     broker, ways = secured
-    caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.INFO)
+    for package in ("graphtide", "graphtide_workers"):  # all that logs.level = "debug" turns up
+        caplog.set_level(logging.DEBUG, package)
     settings = worker_settings(broker, prefix, tmp_path, kafka=ways[way])
     with Publisher(settings) as publisher:
         publisher.publish(Interaction.between("a", "b", event_id="secured"))
