@@ -26,8 +26,8 @@ def demo(
 ) -> None:
     """Train a model, stream events through real Kafka and a worker, and see how good the predictions were.
 
-    Without FILE it simulates a company's network, with planted attacks. It runs a broker and a database of its
-    own, in a temporary folder.
+    Without FILE it simulates a company's network, with planted attacks. It runs a broker and a database
+    of its own, in a temporary folder.
     """
     from graphtide_workers.demo.show import Show
     from graphtide_workers.demo.stream import from_file, simulated

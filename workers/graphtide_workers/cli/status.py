@@ -30,9 +30,7 @@ def status(
         print(f"Workers       {found['workers']}")
         print(f"Live model    {plain(found['model'])}{held}")
         print(f"Not routed    {found['input_lag']:,} records")
-        print(
-            f"Dead letters  {'some: see `graphtide dead-letters list`' if found['has_dead_letters'] else 'none'}"
-        )
+        print("Dead letters ", "see `graphtide dead-letters list`" if found["has_dead_letters"] else "none")
         rows = [
             (
                 each["shard"],

@@ -44,7 +44,7 @@ def event_quality(model: Model, stream: Stream, timeline: Timeline, report: Repo
 
 
 class BeliefRecord:
-    """Each entity's first belief as it came off Kafka. A label cannot have told it: that came later or not at all."""
+    """Beliefs as they came off Kafka, from `since` on."""
 
     def __init__(self, stream: Stream, since: int) -> None:
         self._stream, self._since = stream, since

@@ -53,9 +53,7 @@ class Show:
             stack.callback(self._ending.set)
             starting = helper.submit(broker.__enter__)
 
-            note(
-                "Training on the first 85%, while Kafka starts. A first run also compiles, for up to a minute."
-            )
+            note("Training on the first 85%, while Kafka starts. A first run also compiles its kernels.")
             with progress_bars() as report:
                 model = fit(self._timeline, self._stream.ontology, self._training, progress=report)
                 model.save(folder / "model.safetensors")
@@ -79,9 +77,7 @@ class Show:
             if keep:
                 self._stay(settings, worker, dashboard)
             else:
-                note(
-                    "Next: `graphtide demo --keep` for the dashboard, or `graphtide demo FILE` with your own data."
-                )
+                note("Next: `graphtide demo --keep` for the dashboard, or `graphtide demo YOUR_FILE`.")
 
     def _settings(self, bootstrap: str, folder: Path) -> Settings:
         """Only what shapes predictions comes from the user's settings, so no real system is touched."""
@@ -135,9 +131,7 @@ class Show:
 
     def _stay(self, settings: Settings, worker: WorkerProcess, dashboard: str) -> None:
         note(f"Dashboard: {dashboard}")
-        note(
-            f"From another terminal, try: graphtide subscribe --min-anomaly 0.999 --bootstrap {settings.kafka.bootstrap}"
-        )
+        note(f"Try: graphtide subscribe --min-anomaly 0.999 --bootstrap {settings.kafka.bootstrap}")
         note("Ctrl-C stops everything.")
         with suppress(KeyboardInterrupt):
             worker.wait_until(lambda: False, float("inf"))
