@@ -26,6 +26,7 @@ from graphtide_workers.shard.shard import OnCommit, ShardJob
 from graphtide_workers.status import RouterStatus, ShardStatus, WorkerStatus
 from graphtide_workers.task import Task
 from graphtide_workers.trainer.keeper import TrainerKeeper
+from graphtide_workers.warm_up import warm_up
 
 _WATCH_SECONDS = 0.1
 _REFRESH_SECONDS = 1.0
@@ -59,6 +60,8 @@ class Worker:
         """Raises what made it stop, if that was not `stop`."""
         torch.set_num_threads(1)
         sys.setswitchinterval(0.001)  # a thread that only passes a batch on should not wait 5 ms for its turn
+        self.pipeline.refresh()
+        warm_up(self.pipeline)
         asyncio.run(self._serve())
 
     async def _serve(self) -> None:

@@ -81,6 +81,11 @@ class Snapshots:
                     return Snapshot(manifest["model_version"], manifest["notes"], arrays)
         return None
 
+    def saved_at(self) -> float | None:
+        """When the newest was written, in seconds since 1970."""
+        with self._database.reading() as connection:
+            return connection.scalar(sql.select(sql.func.max(snapshots.c.created)).filter_by(**self._key))
+
     def latest_notes(self) -> dict[str, Any] | None:
         with self._database.reading() as connection:
             return next((manifest["notes"] for _, manifest in self._manifests(connection)), None)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from graphtide_schemas.errors import GraphtideError
-from graphtide_workers.cli.inputs import Config
+from graphtide_workers.cli.inputs import Config, prepare_models
 from graphtide_workers.cli.terminal import note, print_table
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ def import_model(file: ModelFile, config: Config = None) -> None:
     """Store a model from a file, and print its version. It does not go live until it is promoted."""
     from graphtide.model import Model
 
+    prepare_models(config)
     model = Model.load(file)
     _stored(config).add(model, "import")
     print(model.version)
@@ -63,6 +64,7 @@ def export(
     config: Config = None,
 ) -> None:
     """Write a stored model to a file."""
+    prepare_models(config)
     stored = _stored(config)
     live = stored.live()
     if not (version := version or (live.version if live else None)):

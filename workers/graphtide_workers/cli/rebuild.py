@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from graphtide_schemas.errors import GraphtideError
-from graphtide_workers.cli.inputs import Bootstrap, Config
+from graphtide_workers.cli.inputs import Bootstrap, Config, prepare_models
 from graphtide_workers.cli.terminal import note, progress_bars
 from graphtide_workers.cli.worker import OntologyFile, Shards
 
@@ -37,7 +37,6 @@ def rebuild(
     from pathlib import Path
 
     from graphtide.model import Model
-    from graphtide.settings import load_settings
     from graphtide.store import Store
     from graphtide_workers.deployment import declared_ontology
     from graphtide_workers.rebuild import check_inputs_are_whole, start_generation
@@ -45,7 +44,7 @@ def rebuild(
     if model and untrained:
         raise GraphtideError("Give --model or --untrained, not both.")
     overrides = {"kafka.bootstrap": bootstrap, "worker.train": False, "shards": shards, "ontology": ontology}
-    settings = load_settings(config, overrides)
+    settings = prepare_models(config, overrides)
     store = Store(settings)
     chosen = Model.untrained(declared_ontology(settings, None)) if untrained else None
     if model:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from graphtide_workers.cli.inputs import Bootstrap, Config
+from graphtide_workers.cli.inputs import Bootstrap, Config, prepare_models
 
 Shards = Annotated[int | None, typer.Option(min=1, help="How many parts the graph is in. Default: 1.")]
 OntologyFile = Annotated[
@@ -34,13 +34,12 @@ def worker(
     It creates its topics, and resumes from its database. Start more, with the same settings, to scale.
     """
     from graphtide.model import Model
-    from graphtide.settings import load_settings
     from graphtide_workers.logs import log_to_stderr
     from graphtide_workers.monitoring.monitor import Monitor
     from graphtide_workers.worker import Worker
 
     overrides = {"kafka.bootstrap": bootstrap, "worker.train": train, "shards": shards, "ontology": ontology}
-    settings = load_settings(config, overrides)
+    settings = prepare_models(config, overrides)
     log_to_stderr(settings)
     running = Worker(settings, Model.load(model) if model else None)
 

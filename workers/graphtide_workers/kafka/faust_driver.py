@@ -5,6 +5,7 @@ one event for each record. It commits nothing: positions come from the feeds, an
 """
 
 import asyncio
+import logging
 import time
 from typing import Any
 
@@ -25,6 +26,9 @@ _PROGRESS_SECONDS = 0.25
 
 # The parser's own record has all that is read here. Copying it would be half the cost of a fetch.
 PartitionRecords._consumer_record = lambda self, partition, record: record
+
+# At DEBUG it logs a SASL password.
+logging.getLogger("aiokafka.conn").addFilter(lambda record: record.levelno > logging.DEBUG)
 
 
 class BatchApp(faust.App):
