@@ -9,6 +9,7 @@ from graphtide.engine import Engine
 from graphtide.evaluation import measure
 from graphtide.model import Model
 from graphtide.online import OnlineSettings, OnlineTrainer
+from graphtide.simulate import disease
 from graphtide.training import TrainingSettings, train
 from tests.support.streams import habitual_rows, restless_rows, rows_as_events
 
@@ -95,3 +96,13 @@ def test_a_start_graph_alone_gives_no_model():
     edges = [("add_edge", f"n{number}", "hub", 0) for number in range(1000)]
     trainer.observe(rows_as_events(edges, ("op", "source", "target", "time")).slice(0))
     assert trainer.learn() is None
+
+
+def test_beliefs_are_learned_online_too():
+    world = disease(seed=0, events=2000)
+    trainer = OnlineTrainer(Model.untrained(world.ontology), SETTINGS)
+    trainer.observe(world.events)
+    learned = trainer.learn()
+    Engine(trainer.live).switch(learned)
+    before, after = (model.beliefs.state_dict() for model in (trainer.live, learned))
+    assert any(not weights.equal(before[name]) for name, weights in after.items())

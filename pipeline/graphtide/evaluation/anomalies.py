@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numba import njit
 
-from graphtide.evaluation.results import Calibration, Measure, area_under_curve, mean_of
+from graphtide.evaluation.results import Calibration, Measure, area_under_curve, share_of
 from graphtide.evaluation.timeline import CannotEvaluate, Period, Timeline
 from graphtide_schemas.kinds import MICROSECONDS
 
@@ -52,6 +52,6 @@ def measure_anomalies(
         )
     usual = scores[~anomalous]
     if len(usual):
-        yield Measure("alert_rate", mean_of(usual > ALERT_THRESHOLD, ceiling=1))
+        yield Measure("alert_rate", share_of(usual > ALERT_THRESHOLD))
         observed = [float(np.mean(usual <= percentile)) for percentile in PERCENTILES]
         yield Calibration("Anomaly score below a percentile", PERCENTILES, observed)

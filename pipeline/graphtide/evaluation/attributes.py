@@ -86,7 +86,7 @@ def measure_attributes(
     asked = asked[::every]
     questions = timeline.questions(asked)
     expected = {name: np.full(len(asked), np.nan) for name in carriers}
-    for first, last in timeline.walk(engine, asked, "predicting attributes", progress):
+    for first, last in timeline.walk(engine, asked, "Predicting attributes", progress):
         for name, guesses in engine.probe.expected_attributes(questions.slice(first, last - first)).items():
             if name in expected:
                 expected[name][first:last] = guesses
@@ -98,5 +98,5 @@ def measure_attributes(
             f"attribute_rmse_{name}" if rank else "attribute_rmse",
             root_mean_square(errors),
             attribute_baselines(timeline, name, period, asked) if baselines else {},
-            f"{name}, one event in {every}" if every > 1 else name,
+            ", ".join([name] * (rank == 0) + [f"one event in {every}"] * (every > 1)),
         )

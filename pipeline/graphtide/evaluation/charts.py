@@ -8,7 +8,7 @@ import numpy as np
 
 WIDTH, HEIGHT = 320, 230
 LEFT, RIGHT, TOP, BOTTOM = 50, 308, 24, 194
-BAR_LEFT, BAR_RIGHT, BAR_PITCH = 112, 268, 24
+BAR_LEFT, BAR_RIGHT, BAR_PITCH = 112, 254, 24
 COLOURS = ("#0b6fb8", "#e08a1e")
 GREY, FAINT = "#a3aebb", "#e8ecf1"
 

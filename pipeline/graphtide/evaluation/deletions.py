@@ -80,7 +80,7 @@ def measure_deletions(
         return
     lives, days = edge_lives(timeline), windows(timeline, period)
     openings, scored = np.array([day.start for day in days]), []
-    for index, _ in timeline.walk(engine, openings, "scoring live edges", progress):
+    for index, _ in timeline.walk(engine, openings, "Scoring live edges", progress):
         intensities = _intensities(engine, timeline, int(timeline.times[openings[index]]))
         edges = at_risk(timeline, lives, days[index]).join(intensities, on=EDGE, how="left")
         scored.append(edges.select("gone", "age", pl.col("intensity").fill_null(0)))

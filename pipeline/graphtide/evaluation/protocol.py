@@ -132,5 +132,5 @@ def _predict(
             )
         done += len(block)
         if progress:
-            progress("scoring events", done, period.stop)
+            progress("Scoring events", done, period.stop)
     return outputs

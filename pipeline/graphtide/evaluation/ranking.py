@@ -141,7 +141,7 @@ def rank_with(
     questions = timeline.questions(rows)
     per_call = max(SCORES_PER_CALL // len(candidates), 1)
     recall_stride = ceil(len(rows) / RECALL_QUERIES)
-    for first, last in timeline.walk(engine, rows, "ranking partners", progress):
+    for first, last in timeline.walk(engine, rows, "Ranking partners", progress):
         for start in range(first, last, per_call):
             asked = questions.slice(start, min(per_call, last - start))
             for group, scores in enumerate(engine.probe.partner_scores(asked, candidates), start):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
+from scipy.stats import binomtest, rankdata
 
 Z_95 = 1.96
 
@@ -71,6 +71,12 @@ def mean_of(values: np.ndarray, ceiling: float = np.inf) -> Estimate:
     mean = float(np.mean(values))
     margin = Z_95 * float(np.std(values)) / max(len(values) - 1, 1) ** 0.5
     return Estimate(mean, max(mean - margin, 0.0), min(mean + margin, ceiling), len(values))
+
+
+def share_of(happened: np.ndarray) -> Estimate:
+    """With Wilson's interval, which holds for rare things too."""
+    low, high = binomtest(int(happened.sum()), len(happened)).proportion_ci(method="wilson")
+    return Estimate(float(happened.mean()), float(low), float(high), len(happened))
 
 
 def root_mean_square(errors: np.ndarray) -> Estimate:

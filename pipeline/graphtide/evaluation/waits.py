@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from graphtide.evaluation.results import Calibration, Measure, mean_of
+from graphtide.evaluation.results import Calibration, Measure, mean_of, share_of
 from graphtide.evaluation.timeline import Period, Timeline
 from graphtide.evaluation.trees import boosted_trees
 from graphtide_schemas.kinds import MICROSECONDS
@@ -73,6 +73,6 @@ def measure_waits(
     earlier = every_wait.filter(pl.col("end") < period.start)
     errors, coverages = wait_baselines(earlier, waits) if baselines else ({}, {})
     yield Measure("wait_mae", mean_of(np.abs(median - actual)), errors)
-    yield Measure("wait_coverage", mean_of((low <= actual) & (actual <= high), ceiling=1), coverages)
+    yield Measure("wait_coverage", share_of((low <= actual) & (actual <= high)), coverages)
     observed = [float(np.mean(actual <= quantile)) for quantile in (low, median, high)]
     yield Calibration("Wait shorter than forecast", [0.1, 0.5, 0.9], observed)

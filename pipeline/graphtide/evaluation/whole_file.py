@@ -55,15 +55,10 @@ def evaluate(
     rows = np.flatnonzero(events.kinds != Kind.LABEL)
     if truth is not None:
         truth = _in_time_order(truth, events)[rows]
-    if event_measures := [name for name in measures if name in EVENT_MEASURES]:
-        timeline = timeline_of(_Selection(events, rows), events.ontology)
-        model = fit(timeline, events.ontology, settings, test_from=test_from, progress=progress)
-        evaluation = measure(
-            model, timeline, event_measures, period=period, test_from=test_from, every=every, truth=truth,
-            progress=progress,
-        )  # fmt: skip
+    beliefs = []
+    # These go first, so that too few labels are refused before the longer training.
     if len(rows) < len(events) and set(measures) & set(BELIEF_MEASURES):
-        results = evaluate_beliefs(
+        beliefs = evaluate_beliefs(
             events,
             events.ontology,
             label_delay=label_delay,
@@ -73,7 +68,14 @@ def evaluate(
             seed=settings.seed,
             progress=progress,
         )
-        evaluation.add(*results)
+    if event_measures := [name for name in measures if name in EVENT_MEASURES]:
+        timeline = timeline_of(_Selection(events, rows), events.ontology)
+        model = fit(timeline, events.ontology, settings, test_from=test_from, progress=progress)
+        evaluation = measure(
+            model, timeline, event_measures, period=period, test_from=test_from, every=every, truth=truth,
+            progress=progress,
+        )  # fmt: skip
+    evaluation.add(*beliefs)
     if not evaluation.measures:
         raise CannotEvaluate(f"none of these measures applies to the file: {', '.join(measures)}")
     return evaluation

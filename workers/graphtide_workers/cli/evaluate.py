@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from graphtide_workers.cli.inputs import Config, File, FileFlags, seconds, with_file_flags
+from graphtide_workers.cli.inputs import Config, File, FileFlags, prepare_models, seconds, with_file_flags
 from graphtide_workers.cli.terminal import note, print_table, progress_bars
 from graphtide_workers.cli.train import Preset
 
@@ -48,15 +48,14 @@ def evaluate(
     Reports every measure that applies: next partners, waits, deletions, attributes, anomalies (with --truth)
     and beliefs (with --labels).
     """
-    from graphtide import beliefs, evaluation
+    from graphtide import evaluation
     from graphtide.evaluation.report import render_report
     from graphtide.files import read_truth
-    from graphtide.settings import load_settings
     from graphtide.training import TrainingSettings
 
     if report and (report.is_dir() or not report.parent.is_dir() or report.suffix not in (".html", ".htm")):
         raise typer.BadParameter("name an .html file in a folder that exists", param_hint="--report")
-    beliefs.configure(load_settings(config).beliefs)
+    prepare_models(config)
     start = _share_or_date(test_from)
     events = flags.read(file)
     with progress_bars() as progress:
