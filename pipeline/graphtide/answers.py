@@ -13,7 +13,6 @@ from graphtide.events.waits import bin_probabilities, probability_within, summar
 from graphtide.graph.entities import entity_of
 from graphtide.graph.history import DECLARED, LATEST, TOTAL
 from graphtide.graph.layout import EMBEDDING
-from graphtide.graph.lookups import search_partners
 from graphtide.graph.ownership import SEPARATOR
 from graphtide.graph.pairs import find_pair
 from graphtide.graph.state import NO_RELATION, ORIGIN, STRANGER
@@ -97,15 +96,12 @@ class Inquiry:
 
     def _partners(self, kind: Kind, source: int) -> tuple[np.ndarray, np.ndarray]:
         """Candidates and their log shares. With no time given, the source acts after its typical wait."""
-        known = self.probe.is_known(np.array(source))
-        candidates = search_partners(self.state, self.probe.paths, int(source) if known else ORIGIN, self.now)
         time = self.now
-        if self.query.time is None and known:
+        if self.query.time is None and self.probe.is_known(source):
             time = max(time, self.state.graph.nodes.times[source, LATEST] + self.design.typical_wait)
-        scores = self.probe.log_targets(
-            self._items(kind, [source], [STRANGER, *candidates], np.array([time]))
-        )[0]
-        return candidates, scores[1:] - max(np.logaddexp.reduce(scores), 0)
+        items = self._items(kind, [source], times=np.array([time]))
+        slots, scores = self.probe.log_probabilities(items, items.targets[0])
+        return slots[1:], scores[0, 1:]
 
     def next_partners(self) -> Fields:
         self._needs(1)

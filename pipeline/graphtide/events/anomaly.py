@@ -5,6 +5,7 @@ the percentile of their weighted sum.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,19 +13,40 @@ from torch import Tensor, nn
 
 from graphtide.graph.arrays import kernel
 from graphtide.graph.history import DECAY_SECONDS, TOTAL
-from graphtide.graph.walk import BURSTS
+from graphtide.graph.walk import PAIR_BURST, SOURCE_BURST, TARGET_BURST
 
+
+class Burst(NamedTuple):
+    """How much of all that a counter has seen is recent: log(recent / total) + emphasis * log(recent)."""
+
+    counter: int
+    scale: int  # into DECAY_SECONDS
+    emphasis: float  # 0.5 ranks as a chi-squared test does; 0 by concentration alone
+    words: str
+
+
+_HOUR, _TEN_DAYS = DECAY_SECONDS.index(3600), DECAY_SECONDS.index(864_000)
+BURSTS = (
+    Burst(SOURCE_BURST, _HOUR, 0.1, "this sender's usual rate"),
+    Burst(SOURCE_BURST, _TEN_DAYS, 0.5, "this sender's usual rate, over ten days"),
+    Burst(PAIR_BURST, _HOUR, 0.5, "the usual rate between these two"),
+    Burst(TARGET_BURST, _HOUR, 0.5, "this recipient's usual rate"),
+)
 PARTNER, TIMING, RELATION, ATTRIBUTES, FIRST_BURST = range(5)
-EVIDENCE = FIRST_BURST + BURSTS
-WEIGHTS = np.array([1.0, 0.25, 1.0, 1.0, 1.0, 1.0, 1.0])
+EVIDENCE = FIRST_BURST + len(BURSTS)
+# Most evidence counts only past a rarity: a mildly unlikely partner is everyday noise, and would blur the rest.
+_COUNTS_FROM = np.array([5.0, 0.0, 4.0, 3.0, 0.0, 2.5, 5.0, 5.0])
+_WEIGHTS = np.array([1.0, 0.2, 1.0, 2.0, 1.0, 0.7, 1.0, 1.0])
+_COUNTERS, _SCALES, _EMPHASES, _ = map(np.array, zip(*BURSTS, strict=True))
 _KNOTS = 64
 _BEYOND_LAST_KNOT = 10  # training events; past them the tail is extrapolated
+NO_BURST = -50.0
 
 
-def burst_ratios(counters: np.ndarray, age: np.ndarray) -> np.ndarray:
-    """For counters [rows, BURSTS, COUNTER], each short count over what its long-run rate would give."""
-    share = -np.expm1(-np.float32(DECAY_SECONDS[2]) / (age + 1))
-    return counters[..., 2] / (1 + counters[..., TOTAL] * share[:, None])
+def burst_evidence(counters: np.ndarray) -> np.ndarray:
+    """From Observations.bursts to [rows, BURSTS]."""
+    recent, total = counters[:, _COUNTERS, _SCALES], counters[:, _COUNTERS, TOTAL]
+    return (1 + _EMPHASES) * np.log(recent + 1e-9) - np.log(np.maximum(total, 1))
 
 
 class Calibration(nn.Module):
@@ -44,7 +66,7 @@ class Calibration(nn.Module):
 
     def contributions(self, evidence: np.ndarray) -> np.ndarray:
         """[events, EVIDENCE]: what each piece of evidence adds to the sum."""
-        return self._rarities(evidence, slice(-1)) * WEIGHTS
+        return (self._rarities(evidence, slice(-1)) - _COUNTS_FROM).clip(0) * _WEIGHTS
 
     def percentiles(self, contributions: np.ndarray) -> np.ndarray:
         if not self.top:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from graphtide.events.cell import DRIVE, GATE, WEIGHT_ROWS, Cell, Plan
 from graphtide.events.design import KINDS, Design
+from graphtide.events.inputs import CALENDAR, calendar
 from graphtide.graph.attributes import SPARE_COLUMNS
 from graphtide.graph.events import Admitted
 from graphtide.graph.layout import EMBEDDING
@@ -38,7 +39,9 @@ class Embedder(nn.Module):
         super().__init__()
         self.design, layout = design, design.layout
         self.recurrent = nn.Parameter(torch.randn(WEIGHT_ROWS, EMBEDDING) / EMBEDDING**0.5)
-        self.attributes = _normal(SPARE_COLUMNS + 2 * layout.encoding.width, ROLES * DRIVE, deviation=0.5)
+        self.attributes = _normal(
+            CALENDAR + SPARE_COLUMNS + 2 * layout.encoding.width, ROLES * DRIVE, deviation=0.5
+        )
         self.relations = _normal(layout.relations.size, ROLES * DRIVE, deviation=0.2)
         self.kinds = _normal(KINDS, ROLES * DRIVE, deviation=0.5)
         self.types = _normal(layout.types.size, DRIVE, deviation=0.5)
@@ -56,7 +59,10 @@ class Embedder(nn.Module):
         drivers = np.zeros((len(logged), ROLES, DRIVERS), np.float32)
         drivers[np.arange(len(logged)), tape.role] = logged
         arrays = (
-            np.concatenate([encoded.spare, np.arcsinh(encoded.values), encoded.present], axis=1),
+            np.concatenate(
+                [calendar(admitted.stated_time), encoded.spare, np.arcsinh(encoded.values), encoded.present],
+                axis=1,
+            ),
             admitted.relation_codes,
             admitted.events.kind,
             tape.event * ROLES + tape.role,

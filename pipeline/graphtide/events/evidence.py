@@ -1,5 +1,6 @@
 """The evidence behind an anomaly score, as numbers and in plain words."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,17 +8,22 @@ import numpy as np
 from graphtide.events import anomaly
 from graphtide.events.assessment import IS_EDGE_KIND, Assessment, Observed
 from graphtide.graph.attributes import Encoding
-from graphtide.graph.history import ALIVE, SENT, SINCE, TOTAL
+from graphtide.graph.history import ALIVE, DECAY_SECONDS, SENT, SINCE, TOTAL
 from graphtide.graph.readings import FORWARD, REVERSE
-from graphtide.graph.walk import Observations
+from graphtide.graph.walk import PAIR_BURST, SOURCE_BURST, TARGET_BURST, Observations
 
 _MOST_REASONS = 3
 _LEAST_SHARE = 0.4  # of the main reason's contribution
-_BURSTS = ("the usual rate between these two", "this sender's usual rate", "this recipient's usual rate")
+_FIRSTS = {
+    PAIR_BURST: "first event from this sender to this recipient",
+    SOURCE_BURST: "this sender's first event",
+    TARGET_BURST: "this recipient's first event",
+}
 _UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
 class Case(NamedTuple):
+    seen: Observations
     observed: Observed
     assessment: Assessment
     evidence: np.ndarray  # [events, EVIDENCE]
@@ -27,33 +33,49 @@ class Case(NamedTuple):
         partners = seen.offsets[1:] - seen.offsets[:-1]
         paired = partners.nonzero()[0]
         evidence = np.zeros((len(partners), anomaly.EVIDENCE))
+        evidence[:, anomaly.FIRST_BURST :] = anomaly.NO_BURST
         if len(paired):
             firsts = seen.offsets[paired]
-            ratios = anomaly.burst_ratios(seen.bursts, seen.age.repeat(partners))
-            evidence[paired, anomaly.FIRST_BURST :] = np.maximum.reduceat(ratios, firsts)
+            bursts = anomaly.burst_evidence(seen.bursts)
+            evidence[paired, anomaly.FIRST_BURST :] = np.maximum.reduceat(bursts, firsts)
             evidence[paired, anomaly.PARTNER] = -np.minimum.reduceat(assessment.log_targets, firsts)
         of_edge = IS_EDGE_KIND[observed.kinds]
         evidence[:, anomaly.TIMING] = np.where(of_edge, evidence[:, anomaly.PARTNER], -assessment.log_rate)
         evidence[of_edge, anomaly.PARTNER] = 0
         evidence[:, anomaly.RELATION] = -assessment.log_relation
         evidence[:, anomaly.ATTRIBUTES] = assessment.mark_surprise.sum(axis=1)
-        return cls(observed, assessment, evidence)
+        return cls(seen, observed, assessment, evidence)
 
     def reasons(self, event: int, contributions: np.ndarray, encoding: Encoding) -> list[str]:
         """The main pieces of one event's evidence, strongest first."""
         main = np.argsort(-contributions, kind="stable")[:_MOST_REASONS]
-        main = main[contributions[main] >= _LEAST_SHARE * contributions[main[0]]]
-        return [self._reason(event, piece, encoding) for piece in main.tolist()]
+        main = main[contributions[main] > _LEAST_SHARE * contributions[main[0]]]
+        return list(dict.fromkeys(self._reason(event, piece, encoding) for piece in main.tolist()))
 
     def _reason(self, event: int, piece: int, encoding: Encoding) -> str:
         strength = self.evidence[event, piece]
         if piece >= anomaly.FIRST_BURST:
-            return f"{_rounded(strength)} times {_BURSTS[piece - anomaly.FIRST_BURST]}"
+            return self._burst_reason(event, piece - anomaly.FIRST_BURST)
         if piece == anomaly.RELATION:
             return f"an unlikely relation for this sender (1 in {_rounded(np.exp(strength))})"
         if piece == anomaly.ATTRIBUTES:
             return self._attribute_reason(event, encoding)
         return self._partner_reason(event) if piece == anomaly.PARTNER else self._timing_reason(event)
+
+    def _burst_reason(self, event: int, index: int) -> str:
+        burst, counters = (
+            anomaly.BURSTS[index],
+            self.seen.bursts[slice(*self.seen.offsets[event : event + 2])],
+        )
+        counter = counters[
+            anomaly.burst_evidence(counters)[:, index].argmax() if len(counters) > 1 else 0, burst.counter
+        ]
+        if counter[TOTAL] <= 1:
+            return _FIRSTS[burst.counter]
+        # At a steady rate since the stream began, this share of all its events would count as recent.
+        spans = (self.seen.age[event] + 1) / DECAY_SECONDS[burst.scale]
+        usual = counter[TOTAL] * -math.expm1(-spans) / spans
+        return f"{_rounded(counter[burst.scale] / usual)} times {burst.words}"
 
     def _partner_reason(self, event: int) -> str:
         first, end = self.observed.offsets[event : event + 2]

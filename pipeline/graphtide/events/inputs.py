@@ -21,11 +21,19 @@ from graphtide.graph.readings import (
 )
 from graphtide_schemas.kinds import MICROSECONDS
 
-_PERIODS = np.array([1, 1, 7, 7]) * 86_400 * MICROSECONDS  # the day and the week, each as a sine and a cosine
-_PHASES = np.array([0, 0.25, 0, 0.25])
-SOURCE_COLUMNS = SOURCE_FEATURES + len(_PERIODS)
+_WEEK = 7 * 86_400 * MICROSECONDS
+_FREQUENCIES = 2 * np.pi * np.array([7, 7, 1, 1], np.float32)
+_PHASES = np.pi / 2 * np.array([0, 1, 0, 1], np.float32)
+CALENDAR = len(_PHASES)
+SOURCE_COLUMNS = SOURCE_FEATURES + CALENDAR
 # Without history, a head still knows whether a node exists and how long ago it and the pair last acted.
 _ELAPSED_COLUMNS = [SENT + SINCE, RECEIVED + SINCE, OWN + SINCE, ALIVE]
+
+
+def calendar(times: np.ndarray) -> np.ndarray:
+    """[times, CALENDAR]: where each falls in the day and in the week."""
+    turns = (times % _WEEK / _WEEK).astype(np.float32)
+    return np.sin(turns[:, None] * _FREQUENCIES + _PHASES)
 
 
 class Sources(NamedTuple):
@@ -38,8 +46,7 @@ class Sources(NamedTuple):
         """`times` are as the producer stated them, for the time of day and week."""
         features = np.empty((len(times), SOURCE_COLUMNS), np.float32)
         features[:, :SOURCE_FEATURES] = np.log(1 + readings.features)
-        turns = times[:, None] % _PERIODS / _PERIODS + _PHASES
-        features[:, SOURCE_FEATURES:] = np.sin((2 * np.pi * turns).astype(np.float32))
+        features[:, SOURCE_FEATURES:] = calendar(times)
         return cls(*map(torch.from_numpy, (features, readings.links, relation_codes)))
 
     def take(self, rows: Tensor) -> "Sources":

@@ -13,17 +13,18 @@ from graphtide.events.network import Network
 from graphtide.graph.entities import entity_column, entity_names, strings
 from graphtide.graph.events import kept_relations, lasting_participants
 from graphtide.graph.history import ALIVE, DEGREE, LATEST
-from graphtide.graph.lookups import Asked, look_up
+from graphtide.graph.lookups import Asked, look_up, search_partners
 from graphtide.graph.paths import Paths
 from graphtide.graph.readings import IS_LIVE
-from graphtide.graph.state import ORIGIN, STRANGER, STREAM, GraphState
+from graphtide.graph.state import FIRST_ENTITY, ORIGIN, STRANGER, STREAM, GraphState
 from graphtide.graph.timeline import BEFORE_ALL
 from graphtide_schemas.kinds import Kind
 
 LOG_IMPOSSIBLE = -1000.0
 # The model knows how likely any newcomer is. A given one is taken to be one of this many for each known node.
 _STRANGERS_PER_NODE = 0.25
-_ROWS_AT_ONCE = 16_384
+_ROWS_AT_ONCE = 4096
+_SAMPLE = 256
 
 
 class Items(NamedTuple):
@@ -58,7 +59,7 @@ class Probe(NamedTuple):
         now = self.state.timeline.now
         return 0 if now == BEFORE_ALL else now + self.network.design.resolution
 
-    def is_known(self, slots: np.ndarray) -> np.ndarray:
+    def is_known(self, slots: np.ndarray | int) -> np.ndarray:
         return self.state.graph.nodes.history[slots, LATEST, ALIVE] > 0
 
     def relation_slots(self, items: Items) -> np.ndarray:
@@ -134,16 +135,44 @@ class Probe(NamedTuple):
         kinds = events["kind"].to_numpy().astype(np.int64)
         return Items(kinds, slots[offsets[:-1]], strings(events["relation"]), times, times, targets[:, None])
 
+    def search(self, source: int, now: int) -> tuple[np.ndarray, np.ndarray]:
+        """A source's likely partners, and an even sample of the other slots."""
+        found = search_partners(self.state, self.paths, source if self.is_known(source) else ORIGIN, now)
+        sample = np.arange(FIRST_ENTITY, len(self.state.names), self._sample_stride)
+        sample = sample[self.is_known(sample)]
+        return found, sample[~np.isin(sample, found, assume_unique=True)]
+
+    @property
+    def _sample_stride(self) -> int:
+        return 1 + len(self.state.names) // _SAMPLE
+
+    def log_probabilities(self, items: Items, offered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sorted slots, and log P(partner) for each item and slot. STRANGER, the first, is any newcomer.
+
+        The slots are those offered and those that a search finds. Shares are trained to sum to about 1;
+        here the search and its sample make that exact.
+        """
+        searches = [
+            self.search(*each) for each in zip(items.sources.tolist(), items.nows.tolist(), strict=True)
+        ]
+        slots = np.unique(
+            np.concatenate([[STRANGER], offered, *(part for each in searches for part in each)])
+        )
+        scores = self.log_targets(items._replace(targets=np.tile(slots, (len(searches), 1))))
+        for row, (found, sample) in zip(scores, searches, strict=True):
+            shares = np.exp(row, dtype=np.float64)
+            rest = self._sample_stride * shares[slots.searchsorted(sample)].sum()
+            row -= math.log(shares[0] + shares[slots.searchsorted(found)].sum() + rest)
+        return slots, scores
+
     def partner_scores(self, events: pa.RecordBatch, candidates: pa.StructArray) -> np.ndarray:
         """[events, candidates]: log P(candidate | the event's anchor, kind, relation and time)."""
-        slots = self.state.find(entity_names(candidates))
-        known = self.is_known(slots)
-        # Unknown candidates all read alike, so one stands for them.
-        targets = np.append(STRANGER, slots[known])
-        scores = self.log_targets(self.items_of(events)._replace(targets=np.tile(targets, (len(events), 1))))
+        offered = self.state.find(entity_names(candidates))
+        offered[~self.is_known(offered)] = STRANGER
+        slots, scores = self.log_probabilities(self.items_of(events), offered)
         nodes = self.state.graph.nodes.history[STREAM, LATEST, DEGREE]
         scores[:, 0] -= math.log(max(_STRANGERS_PER_NODE * nodes, 1))
-        return scores[:, known.cumsum() * known]
+        return scores[:, slots.searchsorted(offered)]
 
     def edge_items(self, kind: Kind, pairs: np.ndarray, time: int) -> Items:
         keys, times = self.state.graph.pair_index.keys[pairs], np.full(len(pairs), time)

@@ -13,6 +13,7 @@ from graphtide_schemas.kinds import MICROSECONDS
 
 QUANTILES = (0.5, 0.1, 0.9)
 _WIDTH = 64
+_REACH = 6.0  # how far a log hazard may stray from the prior, since long waits are rarely watched to the end
 _SHAPES = 8  # the network moves each kind's hazards along this many smooth curves
 
 
@@ -33,6 +34,7 @@ class Waits(nn.Module):
     def forward(self, inputs: Embedded, kinds: Tensor) -> Tensor:
         """The log of the hazard summed over each bin: [sources, kinds of each, WAIT_BINS]."""
         shapes = self.rest(self.first(inputs)).view(-1, KINDS, _SHAPES)
+        shapes = _REACH * (shapes / _REACH).tanh()
         return shapes.gather(1, kinds[..., None].expand(-1, -1, _SHAPES)) @ self.curves + self.prior[kinds]
 
 

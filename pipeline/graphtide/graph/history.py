@@ -57,7 +57,7 @@ def version_before(records: Records, slot: int, time: int) -> int:
     return EARLIER if records.times[slot, LATEST] >= time else LATEST
 
 
-@inner
+@inlined
 def read_counters(records: Records, slot: int, version: int, time: int, count: int, out: np.ndarray) -> None:
     """Write a record's first `count` counters, as they will stand at `time` if nothing happens, to `out`."""
     history = records.history[slot, version]

@@ -14,8 +14,11 @@ from graphtide.graph.history import (
     DEGREE,
     LIVE,
     OWN_MARKS,
+    RECEIVED,
     RECEIVED_MARKS,
+    SENT,
     SENT_MARKS,
+    SINCE,
     STATISTICS,
     Records,
     read_counters,
@@ -26,6 +29,7 @@ from graphtide.graph.pairs import find_pair
 from graphtide.graph.paths import PATH_FEATURES, Paths, read_paths
 from graphtide.graph.state import NO_RELATION, ORIGIN, STRANGER, STREAM, Graph
 from graphtide.graph.tape import Tape, row_of
+from graphtide_schemas.kinds import MICROSECONDS
 
 NODE_FEATURES = ALIVE + 1
 # After a source's node features: the stream's counter, with its two slowest counts, which would only
@@ -37,7 +41,8 @@ SOURCE_FEATURES = TRAFFIC + COUNTER
 FORWARD = NODE_FEATURES
 REVERSE = FORWARD + COUNTER
 PATHS = REVERSE + COUNTER
-IS_SOURCE = PATHS + PATH_FEATURES
+LEADS = PATHS + PATH_FEATURES
+IS_SOURCE = LEADS + 8
 IS_LIVE = IS_SOURCE + 1
 TYPED = IS_LIVE + 1  # with Layout.by_relation: the pair's counter for this relation, then the target's
 POPULAR = TYPED + COUNTER
@@ -123,6 +128,7 @@ def read_target(
     read_paths(
         paths, source, target, graph.ring[target, version_before(graph.nodes, target, now)], features[PATHS:]
     )
+    _read_leads(graph.nodes, source, time, features)
     if relation != NO_RELATION:
         pair = pair_or_blank(graph, source, target, relation)
     if len(features) > TYPED:
@@ -134,6 +140,24 @@ def read_target(
 
 
 @inlined
+def _read_leads(nodes: Records, source: int, time: int, out: np.ndarray) -> None:
+    """By how long one last event preceded another. Who spoke last is lost in the logarithms of their ages."""
+    version = version_before(nodes, source, time)
+    elapsed = np.float32(max(time - nodes.times[source, version], 0) / MICROSECONDS)
+    forward, reverse = out[FORWARD + SINCE], out[REVERSE + SINCE]
+    sent, received = out[SENT + SINCE], out[RECEIVED + SINCE]
+    source_sent = nodes.history[source, version, SENT + SINCE] + elapsed
+    source_received = nodes.history[source, version, RECEIVED + SINCE] + elapsed
+    leads = (
+        (forward, reverse), (reverse, forward), (forward, source_sent), (reverse, source_received),
+        (source_sent, reverse), (reverse, sent), (forward, received), (forward, sent),
+    )  # fmt: skip
+    for column, (earlier, later) in enumerate(leads):
+        # Shaved, so that two roundings of one moment give exactly 0.
+        out[LEADS + column] = max(earlier * np.float32(1 - 1e-6) - later, np.float32(0))
+
+
+@inlined
 def _read_marks(records: Records, slot: int, block: int, time: int, out: np.ndarray) -> None:
     marks = records.marks[slot, version_before(records, slot, time), block]
     for statistic in range(STATISTICS):
@@ -141,7 +165,7 @@ def _read_marks(records: Records, slot: int, block: int, time: int, out: np.ndar
             out[statistic, column] = marks[statistic, column]
 
 
-@inner
+@inlined
 def read_marks(graph: Graph, source: int, target: int, relation: int, time: int, out: np.ndarray) -> None:
     """The attribute statistics of a source, a target, and their pair in both directions."""
     if out.shape[2]:

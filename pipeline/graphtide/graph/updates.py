@@ -66,7 +66,7 @@ def is_possible(graph: Graph, events: Events, event: int) -> bool:
     return (graph.pairs.history[pair, LATEST, LIVE] > 0) != (kind == ADD_EDGE)
 
 
-@inner
+@inlined
 def apply_event(graph: Graph, tape: Tape, events: Events, event: int) -> bool:
     """Apply a possible event and plan its embedding updates. Returns whether it brought a new node."""
     kind, time, first = events.kind[event], events.time[event], events.offsets[event]
@@ -111,7 +111,7 @@ def apply_event(graph: Graph, tape: Tape, events: Events, event: int) -> bool:
     return created
 
 
-@inner
+@inlined
 def _connect(graph: Graph, tape: Tape, events: Events, event: int, source: int, target: int) -> None:
     kind, time, relation = events.kind[event], events.time[event], events.relation[event]
     nodes, pairs = graph.nodes, graph.pairs
@@ -151,7 +151,7 @@ def _overhear(graph: Graph, tape: Tape, events: Events, event: int, source: int,
     tape.drivers[update, FORWARD_COUNT] = tape.drivers[update, REVERSE_COUNT] = have_met
 
 
-@inner
+@inlined
 def _receive(graph: Graph, events: Events, event: int, source: int, target: int) -> None:
     if events.relation[event] != NO_RELATION:
         fire(graph.pairs, _touch_pair(graph, STREAM, target, events.relation[event], events.time[event]), 0)
@@ -168,7 +168,7 @@ def note_active(graph: Graph, slot: int) -> None:
     graph.totals[PARTNERS_SEEN] += 1
 
 
-@inner
+@inlined
 def _plan_node_update(graph: Graph, tape: Tape, slot: int, event: int, role: int) -> int:
     nodes = graph.nodes
     update = plan_update(tape, nodes, slot, event, role)

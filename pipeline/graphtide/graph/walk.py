@@ -90,7 +90,7 @@ def walk(
         apply_and_read(graph, tape, paths, events, event, seen, foresight)
 
 
-@inner
+@inlined
 def read_before(
     graph: Graph, tape: Tape, paths: Paths, events: Events, event: int, seen: Observations
 ) -> None:
@@ -110,7 +110,7 @@ def read_before(
     read_marks(graph, source, target, relation, time, seen.marks[index])
 
 
-@inner
+@inlined
 def apply_and_read(
     graph: Graph, tape: Tape, paths: Paths, events: Events, event: int, seen: Observations,
     foresight: Foresight,

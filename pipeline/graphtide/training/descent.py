@@ -21,6 +21,7 @@ BATCH = 128
 _HEAD_RATE, _CELL_RATE, _WEIGHT_DECAY = 4e-3, 2e-2, 0.05
 _EPOCHS, _LEAST_STEPS, _MOST_STEPS = 6, 600, 4000
 _ROUNDS, _CELL_STEPS_A_ROUND, _PATIENCE = 8, 5, 3
+_LATEST_ODDS = 4.0  # of the last example against the first: streams drift, and the model serves what follows
 _MOST_VALIDATED = 5000
 _GRADIENT_LIMIT = 20.0  # loose: clipping the rare heavy negative would bias every rate upward
 
@@ -122,7 +123,9 @@ class Descent:
     def _step_heads(self, table: Tensor) -> float:
         if not self.queue:
             training = self.lesson.training
-            self.queue = list(training[torch.randperm(len(training), generator=self.generator)].split(BATCH))
+            odds = torch.linspace(1, _LATEST_ODDS, len(training))
+            drawn = torch.multinomial(odds, 64 * BATCH, replacement=True, generator=self.generator)
+            self.queue = list(training[drawn].split(BATCH))
         parts = losses(self.network, table, self.lesson.examples.take(self.queue.pop()).to(table.device))
         loss = torch.stack(list(parts.values())).sum() / BATCH
         loss.backward()

@@ -88,7 +88,8 @@ def _shares(network: Network, table: Tensor, examples: Examples, kind: Kind) -> 
         mean = (log_shares[:, 1:].exp() * negative).sum(dim=1) / negative.sum(dim=1).clamp(min=1)
         return (RHO * mean - log_shares[:, 0]).sum()
     log_total = (log_shares + rival_weights(examples, kind)[rows].log()).logsumexp(dim=1)
-    return (log_total - log_shares[:, 0] + _NORMALISING * (log_total.clamp(max=10).expm1() - log_total)).sum()
+    unnormalised = log_total.clamp(max=10).expm1() - log_total
+    return (log_total - log_shares[:, 0] + _NORMALISING * unnormalised) @ examples.emphasis[rows]
 
 
 def observed_edges(examples: Examples, kind: Kind) -> Tensor:
