@@ -1,4 +1,4 @@
-"""Imported by the process that workers are forked from, so that each has its libraries and kernels at once."""
+"""Imported by the process that workers are forked from, so that each starts with its kernels loaded."""
 
 import torch
 

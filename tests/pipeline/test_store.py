@@ -1,6 +1,7 @@
 """The same checks on SQLite and on PostgreSQL."""
 
 import time
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -122,17 +123,17 @@ def test_a_diverged_model_is_never_stored(store):
 def test_pruning_keeps_what_a_replay_may_need(store, monkeypatch):
     monkeypatch.setattr("graphtide.store.models._ALWAYS_KEPT", 1)
     chain = [nudged(Model.untrained(), seed) for seed in range(5)]
-    imported, in_snapshot, old, recent, live = (model.version for model in chain)
+    imported, in_snapshot, _old, recent, live = (model.version for model in chain)
     store.models.add(chain[0], "import")
     store.models.promote(imported)
-    for parent, model in zip(chain, chain[1:4], strict=False):
+    for parent, model in pairwise(chain[:4]):
         store.models.succeed(parent.version, model)
     cutoff = time.time()
     store.models.succeed(recent, chain[4])
     snapshots = store.snapshots(1, "shard-0")
     snapshots.save(Snapshot(in_snapshot, {}, {}), snapshots.claim())
     store.models.prune(retired_before=cutoff)
-    assert {model.version for model in store.models.all()} == {imported, in_snapshot, recent, live} - {old}
+    assert {model.version for model in store.models.all()} == {imported, in_snapshot, recent, live}
 
 
 def test_an_outage_is_reported_without_the_password():
