@@ -1,0 +1,175 @@
+"""Each of the paper's equations, written out plainly, against what the model computes."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import leaky_relu, relu
+
+from graphtide.events import cell
+from graphtide.events.design import WAIT_BINS, Design
+from graphtide.events.inputs import Embedded, Sources, embed
+from graphtide.events.intensities import HEADROOM, Link
+from graphtide.events.waits import bin_probabilities, probability_within, summarise
+from graphtide.graph.layout import EMBEDDING, MEMORY, STATE
+from graphtide.graph.readings import LIVE_EDGES, LIVE_NODES, SLOT
+from graphtide.graph.state import ORIGIN, GraphState
+from graphtide.graph.tape import NEIGHBOURS
+from graphtide.training import losses
+from graphtide.training.examples import collect
+from graphtide_schemas.codec import to_batch
+from graphtide_schemas.kinds import Kind
+from tests.support.graphs import scrambled_model, unruly_records
+
+
+def plain_cell(drive, weights, loaded, plan):
+    def matrix(first, inputs=EMBEDDING, outputs=EMBEDDING):
+        return weights[first : first + inputs, :outputs].T
+
+    def sigma(value):
+        return value.sigmoid() if plan.floor == 0 else (value / 2).tanh()
+
+    rows = {0: torch.zeros(STATE)} | {row: torch.tensor(loaded[row]) for row in range(-len(loaded), 0)}
+    for update, (own, *others) in enumerate(plan.reads.tolist()):
+        embedding, memory = rows[own].split([EMBEDDING, MEMORY])
+        for_embedding, for_memory, gate = drive[update].split([EMBEDDING, MEMORY, EMBEDDING])
+        if plan.carries[update]:
+            memory = sigma(matrix(cell.RECURRENT, MEMORY, MEMORY) @ memory + for_memory)  # Eq. 7
+        local = torch.zeros(EMBEDDING)
+        if neighbours := [rows[other][:EMBEDDING] for other in others if other]:
+            mixed = [matrix(cell.QUERY) @ embedding + matrix(cell.KEY) @ other for other in neighbours]
+            shares = torch.stack([weights[cell.ATTENTION] @ leaky_relu(each, 0.2) for each in mixed]).softmax(
+                0
+            )
+            local = shares @ torch.stack(neighbours)  # Eq. 6
+        recurrent = matrix(cell.LOCAL) @ local + matrix(cell.SELF) @ embedding
+        fresh = sigma(recurrent + matrix(cell.ATTRIBUTE, MEMORY) @ memory + for_embedding)  # Eq. 5
+        rows[1 + update] = torch.cat([(1 - gate) * embedding + gate * fresh, memory])
+    return torch.stack([rows[row] for row in [*range(1 + len(drive)), *range(-len(loaded), 0)]])
+
+
+@pytest.mark.parametrize("floor", [0, -1])
+def test_the_cell_and_its_gradients_follow_equations_5_to_7(floor):
+    random, updates = np.random.default_rng(0), 40
+    loaded = random.normal(size=(5, STATE)).astype(np.float32)
+    reads = np.zeros((updates, 1 + NEIGHBOURS), np.int32)
+    for update in range(updates):
+        count = 1 + update % (NEIGHBOURS + 1)
+        reads[update, :count] = random.choice([*range(-5, 0), *range(1, update + 1)], count)
+    plan = cell.Plan(reads, random.random(updates) < 0.6, np.float32(floor))
+    torch.manual_seed(0)
+    inputs = torch.rand(updates, cell.DRIVE), torch.randn(cell.WEIGHT_ROWS, EMBEDDING) / 2
+    emphasis = torch.randn(1 + updates + len(loaded), STATE)
+
+    def outcome(function):
+        table = function(*(each.requires_grad_() for each in inputs), loaded, plan)
+        return table, *torch.autograd.grad((table * emphasis).sum(), inputs)
+
+    for found, expected in zip(outcome(cell.Cell.apply), outcome(plain_cell), strict=True):
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+def two_layers(layers, vector):
+    return layers[2].weight[0] @ relu(layers[0].weight @ vector) + layers[2].bias[0]
+
+
+@pytest.fixture(scope="module")
+def paper():
+    return scrambled_model("paper").network
+
+
+def test_node_scores_follow_equations_8_9_and_12(paper):
+    head, state = paper.node_rates, torch.randn(STATE, generator=torch.Generator().manual_seed(1))
+    embedding, memory = state.split([EMBEDDING, MEMORY])
+    scores = head.paper_scores(state[None])[0]
+    for kind in (Kind.ADD_NODE, Kind.DELETE_NODE):
+        expected = head.linear.weight[kind] @ embedding + head.linear.bias[kind]
+        assert scores[kind].item() == pytest.approx(expected.item(), abs=1e-5)
+    expected = two_layers(head.attribute_score, memory) + two_layers(head.embedding_score, embedding)
+    assert scores[Kind.UPDATE_NODE].item() == pytest.approx(expected.item(), abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", [Kind.ADD_EDGE, Kind.DELETE_EDGE, Kind.UPDATE_EDGE, Kind.INTERACTION])
+def test_edge_scores_follow_equations_10_11_and_13(paper, kind):
+    head = paper.pair_score(kind)
+    source, target, pair = torch.randn(3, STATE, generator=torch.Generator().manual_seed(2))
+    expected = two_layers(
+        head.neighbourhood_score, torch.cat([each[:EMBEDDING] for each in (source, target, pair)])
+    )
+    if kind == Kind.UPDATE_EDGE:
+        expected += two_layers(head.attribute_score, pair[EMBEDDING:]) + two_layers(
+            head.embedding_score, pair[:EMBEDDING]
+        )
+    inputs = Embedded(None, source[None], None, target[None, None, :EMBEDDING], pair[None, None])
+    assert head.paper_scores(inputs).item() == pytest.approx(expected.item(), abs=1e-5)
+
+
+@pytest.mark.parametrize("score", [-200.0, -30.0, -1.0, 0.0, 4.0, 50.0])
+def test_intensities_follow_equations_4_and_14(score):
+    def phi(value, psi=1.5):
+        return psi * math.log1p(math.exp(value / psi))
+
+    literal, default = Link(Design(preset="paper"), 1), Link(Design(), 1)
+    for link in (literal, default):
+        link.requires_grad_(False).log_psi.fill_(math.log(1.5))
+    assert literal(torch.tensor([score])).exp().item() == pytest.approx(
+        1 / (1 + math.exp(-phi(score))), rel=1e-5
+    )
+    expected = default.base.item() + HEADROOM + math.log(phi(score - 1.5 * HEADROOM))
+    assert default(torch.tensor([score])).item() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("preset", ["full", "paper"])
+def test_the_loss_follows_equation_15(preset):
+    network = scrambled_model(preset).network
+    events = to_batch(unruly_records(120))
+    lesson = collect(
+        network, GraphState(network.design.layout), events, len(events), np.random.default_rng(0)
+    )
+    table, examples = network.embedder(lesson.script), lesson.examples.take(lesson.training)
+    expected = 0.0
+    for row, kind in enumerate(examples.kinds.tolist()):
+        log_rates, log_relation = network.node_rates(
+            embed(table, Sources(*(part[row, None] for part in examples.sources)))
+        )
+        if kind not in (Kind.DELETE_EDGE, Kind.UPDATE_EDGE):
+            expected -= log_rates[0, kind] + (
+                log_relation[0] if kind in (Kind.ADD_EDGE, Kind.INTERACTION) else 0
+            )
+        samples = Sources(*(part[row, 1:] for part in examples.nodes))
+        rates, exposures = network.node_rates(embed(table, samples))[0].exp(), examples.node_exposure[row]
+        for sample, exposure in enumerate(
+            exposures if preset == "full" else losses.RHO * (exposures > 0) / len(rates)
+        ):
+            kinds = [Kind.DELETE_NODE, Kind.UPDATE_NODE, Kind.ADD_EDGE, Kind.INTERACTION]
+            expected += (
+                exposure
+                * rates[sample, kinds + [Kind.ADD_NODE] * (samples.links[sample, SLOT] == ORIGIN)].sum()
+            )
+    assert losses.losses(network, table, examples)["node_rates"].item() == pytest.approx(
+        expected.item(), rel=1e-4
+    )
+
+
+def test_negative_samples_stand_for_all_items_and_all_time():
+    network = scrambled_model().network
+    records = unruly_records(4000, people=120)
+    state = GraphState(network.design.layout)
+    examples = collect(network, state, to_batch(records), len(records), np.random.default_rng(0)).examples
+    nodes, edges = (
+        examples.sources.features[:, column].expm1().numpy() for column in (LIVE_NODES, LIVE_EDGES)
+    )
+    gaps = np.diff([record.time for record in records], prepend=records[0].time)
+    assert examples.node_exposure.sum() == pytest.approx((nodes + 1) @ gaps, rel=0.08)
+    assert examples.edge_exposure.sum() == pytest.approx(edges @ gaps, rel=0.08)
+    assert examples.rival_weights.sum() == pytest.approx((nodes + 1)[examples.has_rivals].sum(), rel=0.05)
+
+
+def test_a_constant_hazard_gives_exponential_waits():
+    design, rate = Design(), 1 / 5000
+    probabilities = bin_probabilities(torch.tensor(np.log(rate * np.diff(design.wait_edges)))).float().numpy()
+    assert probabilities.shape == (WAIT_BINS,)
+    expected = [1 / rate, *(-math.log(1 - quantile) / rate for quantile in (0.5, 0.1, 0.9))]
+    assert summarise(probabilities[None], design)[:, 0] == pytest.approx(expected, rel=0.04)
+    assert probability_within(probabilities, design, 3000) == pytest.approx(1 - math.exp(-0.6), rel=0.02)
