@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphtide.beliefs.aggregators import AttributeEncoder
+from graphtide.beliefs.conformance import conforming_plugin
 from graphtide.beliefs.layout import ANY, NONE, Layout
-from graphtide.beliefs.options import load_plugin
 from graphtide.graph.attributes import SORTS, SPARE_COLUMNS, Encoding
 from graphtide.graph.entities import flattened, strings
 from graphtide_schemas.kinds import Kind
@@ -55,7 +56,13 @@ class Framer:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._encoding = layout.encoding or Encoding()
-        self._encoders = {name: load_plugin(path)() for name, path in layout.plugins.encoders.items()}
+        self._encoders = {
+            name: conforming_plugin(path, AttributeEncoder)()
+            for name, path in layout.plugins.encoders.items()
+        }
+        self._sorts = layout.ontology.attribute_sorts() | {
+            each.name: each.sort for each in self._encoding.fields
+        }
         roles = sorted({seat.role for seat in layout.seats})
         self._relations, self._roles, self._types = (
             pa.array(names, pa.string()) for names in (layout.relations, roles, layout.types)
@@ -112,7 +119,8 @@ class Framer:
             columns, first = slice(first, first + encoder.width), first + encoder.width
             for sort in SORTS:
                 chosen = strings(pc.and_(pc.equal(flat.field("name"), name), flat.field(sort).is_valid()))
-                if chosen.any():
+                # A value of another sort than the one learned is missing, as it is without a plug-in.
+                if chosen.any() and self._sorts.get(name, sort) == sort:
                     values[owner[chosen], columns] = encoder(flat.field(sort).filter(chosen))
                     present[owner[chosen], columns] = True
         return values, present

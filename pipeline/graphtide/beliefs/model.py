@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from graphtide.beliefs.aggregators import Layered, LookBack, Markov, RolePool
+from graphtide.beliefs.conformance import conforming_plugin
 from graphtide.beliefs.frames import Framer
 from graphtide.beliefs.layout import NONE, Layout, places
-from graphtide.beliefs.options import BeliefError, load_plugin
+from graphtide.beliefs.options import BeliefError
 from graphtide.beliefs.readings import evidence_columns
 from graphtide.beliefs.tables import Rules
 from graphtide.beliefs.trees import Trees
@@ -96,7 +97,7 @@ class BeliefModel(nn.Module):
 
     def _part(self, name: str, built_in: type) -> Any:
         path = getattr(self.layout.plugins, name)
-        return load_plugin(path) if path else built_in
+        return conforming_plugin(path, built_in.__bases__[0]) if path else built_in
 
     def _build_aggregators(self) -> None:
         layout, width, attributes = self.layout, self.layout.width, len(self.framer.columns)

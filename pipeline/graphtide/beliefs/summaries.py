@@ -38,8 +38,11 @@ def absorb(state: BeliefState, payload: bytes) -> None:
         raise BeliefError(f"a belief summary has format {arrays['format'][0]}; this release reads {FORMAT}")
     sent.restore("names", arrays)
     # A summary can overtake the event that makes the mirror. It may make the mirror, but never evicts.
-    unknown = state.names.find(sent.names) == ABSENT
-    taken = ~unknown | (np.cumsum(unknown) <= state.capacity.entities - len(state.names))
+    found = state.names.find(sent.names)
+    unknown = found == ABSENT
+    taken = np.cumsum(unknown) <= state.capacity.entities - len(state.names)
+    # Nor does a late one bring back a mirror that has been deleted since.
+    taken[~unknown] = state.entities.touched[found[~unknown]] > 0
     slots = state.admit(sent.names[taken], arrays["type"][taken])
     rows = state.entities.lasting[slots]
     for name in _BY_SLOT:
@@ -47,4 +50,4 @@ def absorb(state: BeliefState, payload: bytes) -> None:
     for name in _BY_ROW:
         getattr(state.lasting, name)[rows] = arrays[name][taken]
     state.lasting.summarised[rows] = True
-    state.entities.touched[slots[unknown[taken]]] = state.events
+    state.entities.touched[slots[unknown[taken]]] = max(state.events, 1)

@@ -1,0 +1,254 @@
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from graphtide.beliefs import BeliefEngine, BeliefModel, train_beliefs
+from graphtide.beliefs.options import BeliefError
+from graphtide.beliefs.training import belief_loss
+from graphtide.evaluation.beliefs import evaluate_beliefs
+from graphtide.graph.ownership import owners
+from graphtide.ontology import Ontology
+from graphtide.options import Shard
+from graphtide.simulate import disease
+from graphtide_schemas.codec import to_batch
+from graphtide_schemas.kinds import MICROSECONDS, Entity, Kind
+from graphtide_schemas.records import GraphEvent, Label
+from tests.support.beliefs import (
+    DAY,
+    ONTOLOGY,
+    PAYMENTS,
+    ask,
+    assert_same_state,
+    chance,
+    chances,
+    engine_after,
+    labelled_records,
+    meeting,
+    options,
+    payment_records,
+    user,
+)
+
+QUICK = {"effort": 0.3}
+TEST_FROM = 42 * DAY
+
+
+def _infection_auc(world, events, **settings):
+    """On the people who were never tested."""
+    engine = BeliefEngine(train_beliefs(events, world.ontology, **QUICK, **settings))
+    engine.replay(events)
+    tested = events.filter(events["kind"].to_numpy() == Kind.LABEL)["participants"].flatten().field("id")
+    people = [each for each in world.classes if each.id not in tested.to_pylist()]
+    truth = [world.classes[each] == "infected" for each in people]
+    return roc_auc_score(truth, [chance(engine, each, "infected") for each in people])
+
+
+@pytest.fixture(scope="module")
+def town():
+    return disease(seed=1, events=12_000)
+
+
+def test_an_infection_through_shared_objects_needs_the_full_model(town):
+    assert _infection_auc(town, town.events) > 0.9
+    assert _infection_auc(town, town.events, preset="intrinsic") < 0.65
+
+
+def test_shuffled_labels_give_chance(town):
+    rows = np.arange(len(town.events))
+    labels = rows[town.events["kind"].to_numpy() == Kind.LABEL]
+    rows[labels] = np.random.default_rng(0).permutation(labels)
+    place = town.events.schema.get_field_index("attributes")
+    shuffled = town.events.set_column(place, "attributes", town.events["attributes"].take(rows))
+    engine = BeliefEngine(train_beliefs(shuffled, town.ontology, **QUICK))
+    engine.replay(shuffled)
+    people = list(town.classes)
+    stated = [chance(engine, each, "infected") for each in people]
+    assert abs(roc_auc_score([town.classes[each] == "infected" for each in people], stated) - 0.5) < 0.15
+
+
+@pytest.fixture(scope="module")
+def payments():
+    records, fraud = payment_records(12_000)
+    past, future = ([each for each in records if (each.time < TEST_FROM) == early] for early in (True, False))
+    return train_beliefs(to_batch(past), PAYMENTS, effort=0.5), past, future, fraud
+
+
+def _scored(beliefs, fraud):
+    stated = chances(beliefs, "payment")
+    return np.array([fraud[each] for each in stated]), np.array(list(stated.values()))
+
+
+def test_late_labels_of_a_rare_class_give_calibrated_risks(payments):
+    model, past, future, fraud = payments
+    truth, stated = _scored(engine_after(model, past).process(to_batch(future)), fraud)
+    assert truth.mean() < 0.1 and average_precision_score(truth, stated) > 0.7
+    for chosen in (stated < 0.1, stated > 0.5):
+        assert stated[chosen].mean() == pytest.approx(truth[chosen].mean(), rel=0.2, abs=0.01)
+
+
+def test_a_shop_gets_the_risk_of_its_next_payment(payments):
+    model, past, future, fraud = payments
+    engine, following = engine_after(model, past), {}
+    for each in reversed(future):
+        if not isinstance(each, Label):
+            following[each.participants[1].id] = fraud[each.participants[2].id]
+    risks = {shop: chance(engine, Entity("shop", shop), "fraud") for shop in following}
+    assert roc_auc_score(list(following.values()), list(risks.values())) > 0.8
+    causes = ask(engine, Entity("shop", max(risks, key=risks.get))).causes
+    assert any(cause.name == "labelled verdict = fraud" and cause.score > 0 for cause in causes)
+
+
+def test_chargebacks_alone_are_enough():
+    records, fraud = payment_records(8000, report_genuine=False)
+    past, future = ([each for each in records if (each.time < TEST_FROM) == early] for early in (True, False))
+    model = train_beliefs(to_batch(past), PAYMENTS, **QUICK)
+    truth, stated = _scored(engine_after(model, past).process(to_batch(future)), fraud)
+    assert average_precision_score(truth, stated) > 0.6
+    assert stated.mean() == pytest.approx(truth.mean(), rel=0.4)
+
+
+def _on_shards(model, events, count, exchange):
+    engines, beliefs = [BeliefEngine(model, shard=Shard(index, count)) for index in range(count)], []
+    for first in range(0, len(events), 1000):
+        batch = events.slice(first, 1000)
+        members, rows = (
+            batch["participants"].flatten(),
+            batch["participants"].value_parent_indices().to_numpy(),
+        )
+        homes = owners(members.field("type"), members.field("id"), count)
+        for index, engine in enumerate(engines):
+            touched = np.isin(np.arange(len(batch)), rows[homes == index])
+            beliefs.append(engine.process(batch.filter(touched | (batch["kind"].to_numpy() == Kind.LABEL))))
+        for index, payload in [each for engine in engines for each in engine.summaries().items()] * exchange:
+            engines[index].absorb(payload)
+    return engines, beliefs
+
+
+def test_summaries_carry_risk_across_shards(payments):
+    model, past, future, fraud = payments
+    later = [each.participants[2].id for each in future if not isinstance(each, Label)]
+    precision = {}
+    for count, exchange in ((1, False), (4, True), (4, False)):
+        engines, beliefs = _on_shards(model, to_batch(past + future), count, exchange)
+        found = [each for piece in beliefs for each in chances(piece, "payment").items()]
+        assert len(found) == len(fraud), "each payment is scored on exactly one shard"
+        stated = dict(found)
+        precision[count, exchange] = average_precision_score(
+            *zip(*((fraud[each], stated[each]) for each in later), strict=True)
+        )
+    assert max(engine.sizes()["belief_entities"] for engine in engines) < 0.7 * len(fraud)
+    assert precision[4, True] > 0.9 * precision[1, False] > precision[4, False]
+
+
+def test_a_warm_start_switches_in_place_and_leaves_its_start_alone(payments):
+    model, past, future, _ = payments
+    engine, events = engine_after(model, past), to_batch(future)
+    state, weights = engine.snapshot(), {name: each.clone() for name, each in model.state_dict().items()}
+    warmed = train_beliefs(events, PAYMENTS, start=engine, **QUICK)
+    assert belief_loss(warmed, engine, events) < belief_loss(model, engine, events)
+    assert_same_state(engine.snapshot(), state)
+    assert all(torch.equal(each, weights[name]) for name, each in model.state_dict().items())
+    engine.switch(warmed)
+    assert (
+        belief_loss(model, engine, to_batch([each for each in future if not isinstance(each, Label)])) is None
+    )
+
+
+@pytest.mark.parametrize(
+    ("preset", "choice"), [("full", {}), ("full", {"schedule": "event"}), ("paper", {"time": "lookback"})]
+)
+def test_training_reaches_all_four_aggregators(preset, choice):
+    with options(**choice):
+        model = train_beliefs(to_batch(labelled_records(150)), ONTOLOGY, preset=preset, effort=0.1)
+    start = BeliefModel(model.layout).state_dict()
+    moved = {
+        name.split(".")[0] for name, each in model.named_parameters() if not torch.equal(each, start[name])
+    }
+    assert moved == {"intrinsic", "space", "extrinsic", "heads"}
+    assert all(each.isfinite().all() for each in model.state_dict().values())
+
+
+def _handshakes(people, seed):
+    """A host's load is the size of the one user that it met, which only the aggregators can pass on."""
+    sizes, records = np.random.default_rng(seed).normal(size=people).tolist(), []
+    for number, size in enumerate(sizes):
+        host = Entity("host", f"{seed}-{number}")
+        records.append(GraphEvent(Kind.ADD_NODE, user(host.id), attributes={"size": size}, time=number))
+        records += [meeting(number, user(host.id), host), Label(host, "load", 100 + 10 * size, time=number)]
+    return records, 100 + 10 * np.array(sizes)
+
+
+@pytest.mark.parametrize(("schedule", "people"), [("batch", 800), ("event", 400)])
+def test_regression_learns_end_to_end(schedule, people):
+    ontology = ONTOLOGY.model_copy(update={"targets": {"load": ONTOLOGY.targets["load"]}})
+    with options(schedule=schedule):
+        model = train_beliefs(to_batch(_handshakes(people, 0)[0]), ontology)
+    records, loads = _handshakes(100, 1)
+    stated = np.array(BeliefEngine(model).process(to_batch(records)).flatten().field("value"))
+    assert np.sqrt(np.mean((stated - loads) ** 2)) < 0.5 * loads.std()
+
+
+def test_the_same_seed_gives_the_same_model():
+    events = to_batch(labelled_records(100))
+    first, again, other = (
+        train_beliefs(events, ONTOLOGY, seed=seed, effort=0.05).state_dict() for seed in (1, 1, 2)
+    )
+    assert all(map(torch.equal, first.values(), again.values()))
+    assert not all(map(torch.equal, first.values(), other.values()))
+
+
+def test_too_little_to_learn_from():
+    met, label = meeting(0, user(1), user(2)), Label(user(1), "team", "red", time=1)
+    assert train_beliefs(to_batch([met, label]), Ontology()) is None
+    for records, flags in (
+        ([met], ("warming_up",)),
+        ([met, label], ()),
+        ([label, replace(label, value=None)], None),
+    ):
+        model = train_beliefs(to_batch(records), ONTOLOGY, effort=0.05)
+        answer = ask(engine_after(model, [met]), user(2))
+        assert np.isfinite(answer.value) and answer.flags == (("warming_up",) if flags is None else flags)
+
+
+def test_a_label_outside_the_ontology_is_named():
+    events = to_batch([meeting(0, user(1), user(2)), Label(user(2), "team", "purple", time=1)])
+    with pytest.raises(BeliefError, match=r"'team' = 'purple' of 'user' '2'.*'red', 'green', 'blue'"):
+        train_beliefs(events, ONTOLOGY)
+
+
+def test_five_runs_each_know_a_fifth_of_the_labels(monkeypatch):
+    teams, shown = ONTOLOGY.targets["team"].classes, []
+    records = [meeting(at, user(at % 30), user((at + 3 * (1 + at // 30)) % 30)) for at in range(240)]
+    records += [Label(user(each), "team", teams[each % 3], time=300) for each in range(30)]
+
+    def spy(events, **settings):
+        labels = events.filter(events["kind"].to_numpy() == Kind.LABEL)
+        shown.append(sorted(map(int, labels["participants"].flatten().field("id").to_pylist())))
+        return train_beliefs(events, **settings, effort=0.05)
+
+    monkeypatch.setattr("graphtide.evaluation.beliefs.train_beliefs", spy)
+    measure, _ = evaluate_beliefs(to_batch(records), ONTOLOGY, label_order=np.arange(30)[::-1])
+    assert shown[0] == [12, 13, 14, 27, 28, 29] and sorted(np.ravel(shown[::2])) == list(range(30))
+    assert (measure.name, measure.value, measure.baselines["label propagation"]) == ("macro_f1", 1, 1)
+    assert measure.baselines["intrinsic only"] < 0.4
+
+
+def test_average_precision_scores_later_payments_as_they_happen():
+    records, _ = payment_records(3000, shops=40)
+    measure, _ = evaluate_beliefs(
+        to_batch(records), PAYMENTS, label_delay=2 * DAY, test_from=TEST_FROM * MICROSECONDS
+    )
+    later = sum(each.time >= TEST_FROM for each in records if not isinstance(each, Label))
+    assert (measure.name, measure.note, measure.estimate.samples) == ("belief_ap", "fraud", later)
+    assert measure.value > max(measure.baselines.values()) and measure.baselines["label propagation"] > 0.1
+
+
+@pytest.mark.parametrize(("world", "target"), [("cybersecurity", "verdict"), ("disease", "infection")])
+def test_the_example_runs(world, target, capsys):
+    runpy.run_path(str(Path(__file__).parents[3] / "examples" / "beliefs.py"))["main"](world, events=1500)
+    assert f"{target}: right about" in capsys.readouterr().out
