@@ -15,6 +15,8 @@ from graphtide_schemas.codec import decode, decode_query, encode
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.queries import Answer, Query
 
+_CAUGHT_UP_SECONDS = 1  # after a shorter pause, reading past the predictions is quicker than skipping them
+
 
 class NoAnswer(GraphtideError, TimeoutError):
     """No worker answered in time."""
@@ -33,7 +35,7 @@ class Client:
         self._framing = framing_for(settings)
         self._sender = Sender(settings)
         self._reader = Reader(settings, settings.topics.predictions, latest=True)
-        self._reader.pause()
+        self._read_until = time.monotonic()
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -52,13 +54,12 @@ class Client:
         value = encode(query, self._framing)
         decode_query(value, self._framing)  # refuses here what the workers would dead-letter
         with self._lock:
-            self._reader.skip_to_end(timeout)
-            try:
-                key = query.query_id.encode()
-                self._sender.send(self._settings.topics.queries, key, [value])
-                answer = self._await(key, deadline)
-            finally:
-                self._reader.pause()  # or the whole stream of predictions would be fetched between questions
+            if time.monotonic() - self._read_until > _CAUGHT_UP_SECONDS:
+                self._reader.skip_to_end(timeout)
+            key = query.query_id.encode()
+            self._sender.send(self._settings.topics.queries, key, [value])
+            answer = self._await(key, deadline)
+            self._read_until = time.monotonic()
         if answer is None:
             raise NoAnswer(f"No answer within {timeout:g} s. Is `graphtide worker` running, and caught up?")
         if answer.error is not None:

@@ -23,6 +23,13 @@ _FETCH_RECORDS = 4096
 _WAIT_SECONDS = 0.1
 _STALL_SECONDS = 60
 _NOT_ASSIGNED = -1
+# A new or moved partition is listed a moment before its leader serves it.
+_NO_LEADER_YET = (
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+)
 _CLIENT_SIDE = 0  # librdkafka's own errors have negative codes; it recovers from those that are not fatal
 
 
@@ -95,15 +102,19 @@ class Reader:
                 if error.args[0].code() != KafkaError._STATE:  # another member has the partition now
                     raise
 
-    def pause(self) -> None:
-        self._consumer.unassign()
-
     def skip_to_end(self, timeout: float = CONNECT_SECONDS) -> None:
         """Read exactly what is committed from now on."""
+        deadline = time.monotonic() + timeout
+        # Asked for now: left to the consumer, the end would be looked up some time later.
+        places = [TopicPartition(self.topic, each, OFFSET_END) for each in self._partitions]
         with self._explained():
-            # Asked for now: left to the consumer, the end would be looked up some time later.
-            places = [TopicPartition(self.topic, each, OFFSET_END) for each in self._partitions]
-            self._assign(self._consumer.offsets_for_times(places, timeout))
+            while True:
+                try:
+                    return self._assign(self._consumer.offsets_for_times(places, timeout))
+                except KafkaException as error:
+                    if error.args[0].code() not in _NO_LEADER_YET or time.monotonic() > deadline:
+                        raise
+                time.sleep(0.05)
 
     def _assign(self, places: list[TopicPartition]) -> None:
         self._consumer.assign(places)
