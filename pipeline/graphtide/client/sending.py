@@ -34,6 +34,9 @@ class Sender:
             client_config(settings)
             | {
                 "enable.idempotence": True,
+                # A leader that is not ready may refuse a producer's first request and then take its second.
+                # The first would land after it, and be dropped as a resend.
+                "max.in.flight.requests.per.connection": 1,
                 "partitioner": "murmur2_random",  # as Java does
                 "compression.type": settings.kafka.compression,
                 "linger.ms": 2,
