@@ -9,22 +9,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 from graphtide.ontology import Ontology
 from graphtide_schemas.errors import GraphtideError
-from graphtide_workers.cli import build_app
+from tests.support.examples import code_blocks, run_command
 
-DOCS = Path(__file__).parents[2] / "docs"
 ROWS = 600
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-
-
 def run(line):
-    return CliRunner().invoke(build_app(), shlex.split(line), catch_exceptions=False)
+    return run_command(*shlex.split(line))
 
 
 def as_process(*arguments):
@@ -36,19 +30,19 @@ def folder(tmp_path, monkeypatch):
     """The manual's files, continued."""
     monkeypatch.chdir(tmp_path)
     random = np.random.default_rng(0)
-    payments, chargebacks = blocks("your-data.md", "csv")
+    payments, chargebacks = code_blocks("docs/your-data.md", "csv")
     for row in range(ROWS - payments.count("\n") + 1):
         card, shop = random.integers(25), random.integers(12)
-        payments += f"{np.datetime64('2024-03-02') + np.timedelta64(row, 'h')},p{row + 9},c{card},s{shop},{row % 90}.5\n"
+        time = np.datetime64("2024-03-02T00:00") + np.timedelta64(row, "h")
+        payments += f"{time},p{row + 9},c{card},s{shop},{row % 90}.5\n"
         chargebacks += f"p{row + 9},fraud\n" * int(shop == 3)
     Path("payments.csv").write_text(payments)
     Path("chargebacks.csv").write_text(chargebacks)
 
 
 def test_the_manual_takes_a_file_to_predictions():
-    for line in blocks("your-data.md", "sh")[0].splitlines():
+    for line in code_blocks("docs/your-data.md", "sh")[0].splitlines():
         result = run(line.removeprefix("graphtide ") + " --effort 0.02" * (" train " in line))
-        assert result.exit_code == 0, result.output
     predictions = [json.loads(line) for line in result.stdout.splitlines()]
     assert len(predictions) == ROWS
     assert [each["id"] for each in predictions[0]["entities"]] == ["c7", "p1", "s2"]
@@ -60,9 +54,9 @@ def test_the_manual_takes_a_file_to_predictions():
 
 
 def test_the_manuals_library_example_and_ontology(capsys):
-    exec(blocks("your-data.md", "python")[0], {})
+    exec(code_blocks("docs/your-data.md", "python")[0], {})
     assert capsys.readouterr().out == f"{ROWS} payment\n"
-    Path("manual.toml").write_text(blocks("ontology.md", "toml")[0])
+    Path("manual.toml").write_text(code_blocks("docs/ontology.md", "toml")[0])
     drafted = run("init payments.csv --ontology manual.toml --labels chargebacks.csv --out again.toml")
     assert "card: card c7" in drafted.stderr
     assert Ontology.load("again.toml") == Ontology.load("manual.toml")

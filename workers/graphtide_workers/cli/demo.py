@@ -19,7 +19,7 @@ def demo(
         typer.Option(metavar="JSONL", help="Save the predictions, as `graphtide score` prints them."),
     ] = None,
     save_model: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the trained model.")] = None,
-    events: Annotated[int, typer.Option(min=2000, help="How many rows to simulate without FILE.")] = 20_000,
+    events: Annotated[int, typer.Option(min=2000, help="How many rows to simulate without FILE.")] = 12_000,
     effort: Annotated[float, typer.Option(min=0.01, help="Scales how long to train; `train` uses 1.")] = 0.3,
     seed: Annotated[int, typer.Option(min=0, help="Of the simulation and of training.")] = 0,
     config: Config = None,

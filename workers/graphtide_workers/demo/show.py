@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -23,7 +24,7 @@ from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.json_lines import prediction_lines
 from graphtide_workers.broker import LocalBroker
 from graphtide_workers.broker.jars import kafka_classpath
-from graphtide_workers.children import free_port
+from graphtide_workers.children import Child, free_port
 from graphtide_workers.cli.terminal import note, print_table, progress_bars
 from graphtide_workers.demo.highlights import Highlights
 from graphtide_workers.demo.quality import BeliefRecord, event_quality
@@ -32,6 +33,7 @@ from graphtide_workers.process import WorkerProcess
 
 SHORTEST_SHOW_SECONDS = 6  # a short stream is paced to last this long
 SLICES = 60
+WARM_UP = f"{__package__}.warm_up"
 PATIENCE_SECONDS = 300
 
 
@@ -52,6 +54,8 @@ class Show:
             helper = stack.enter_context(ThreadPoolExecutor(1))
             stack.callback(self._ending.set)
             starting = helper.submit(broker.__enter__)
+            if self._stream.ontology.targets:
+                stack.callback(Child([sys.executable, "-m", WARM_UP], folder / "warm-up.log").kill)
 
             note("Training on the first 85%, while Kafka starts. A first run also compiles its kernels.")
             with progress_bars() as report:
