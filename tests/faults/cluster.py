@@ -10,15 +10,16 @@ from functools import partial
 import numpy as np
 from confluent_kafka import KafkaException
 
+from graphtide.model import Model
 from graphtide_workers.deployment import join
 from tests.faults.victim import serve
 from tests.support.waiting import wait_until
-from tests.support.workers import nudged, world_model
+from tests.support.workers import nudged, world
 
 
 class Cluster:
     def __init__(self, settings, broker, postgres, folder, random):
-        self.pipeline = join(settings, world_model())
+        self.pipeline = join(settings, _random_model(random))
         self.workers = {}  # process: its trap
         self.takeovers = []  # seconds from a kill until every shard had committed again
         self._settings = settings.model_dump(exclude={"database_url"})
@@ -144,6 +145,11 @@ class Cluster:
         self._postgres.start()
 
     def _switch_model(self):
-        model, models = nudged(world_model(), self._random.randrange(2**31)), self.pipeline.store.models
+        model, models = _random_model(self._random), self.pipeline.store.models
         models.add(model, "import")
         models.promote(model.version)
+
+
+def _random_model(random):
+    """Any weights will do to tell two states apart."""
+    return nudged(Model.untrained(world().ontology), random.randrange(2**31))

@@ -16,7 +16,7 @@ from graphtide_schemas.event_ids import with_event_ids
 from graphtide_schemas.queries import Query, Question
 from tests.support.workers import predicted_ids, read_answers, read_predictions, world
 
-_ROWS, _PAUSE_SECONDS = 30, 0.2
+_ROWS, _PAUSE_SECONDS = 20, 0.25
 
 
 class Traffic:

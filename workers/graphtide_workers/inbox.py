@@ -44,6 +44,12 @@ class Summaries(NamedTuple):
     payload: bytes
 
 
+class Absorb(NamedTuple):
+    """A shard's word to itself: take in the summaries that have come so far."""
+
+    body: bytes = b""
+
+
 class Switch(NamedTuple):
     """Use this model from here on."""
 
@@ -58,8 +64,8 @@ class Part(NamedTuple):
     answer: bytes
 
 
-Message = Block | Summaries | Switch | Part
-_TYPES: dict[str, Any] = {each.__name__: each for each in (Block, Summaries, Switch, Part)}
+Message = Block | Summaries | Absorb | Switch | Part
+_TYPES: dict[str, Any] = {each.__name__: each for each in (Block, Summaries, Absorb, Switch, Part)}
 
 
 def pack(message: Message) -> bytes:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from graphtide.options import Shard
+from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.codec import encode, encode_predictions
 from graphtide_schemas.formats import SINGLE_OBJECT
 from graphtide_schemas.records import Interaction
@@ -35,12 +36,16 @@ def warm_up(pipeline: Pipeline) -> None:
     rows = Order([]).next_rows([lane], len(records))
     block = Block(0, 1, None, rows.append_column("silent", pa.repeat(False, len(rows))).select(ROWS.names))
 
+    shards, load_model = pipeline.deployment.shards, pipeline.store.models.load
+
     def new_state(shard: int) -> ShardState:
-        place = Shard(shard, pipeline.deployment.shards)
-        return ShardState.empty(place, pipeline.live_version, pipeline.settings, pipeline.store.models.load)
+        return ShardState.empty(Shard(shard, shards), pipeline.live_version, pipeline.settings, load_model)
 
     output = Output()
-    new_state(0).apply([block], None)
+    replayed = new_state(0)
+    replayed.apply([block], None)
+    snapshot = Snapshot(pipeline.live_version, {}, replayed.snapshot())
+    ShardState.restore(Shard(0, shards), snapshot, pipeline.settings, load_model)
     new_state(0).apply([block], output)
     for _, predictions in output.scored:
         encode_predictions(predictions)

@@ -1,6 +1,7 @@
 """One worker: Faust's agents hand fetched batches to the routers and shards that the group gave it."""
 
 import asyncio
+import gc
 import logging
 import sys
 import time
@@ -62,6 +63,7 @@ class Worker:
         sys.setswitchinterval(0.001)  # a thread that only passes a batch on should not wait 5 ms for its turn
         self.pipeline.refresh()
         warm_up(self.pipeline)
+        gc.freeze()  # or each full collection walks all that torch imported, while every shard waits
         asyncio.run(self._serve())
 
     async def _serve(self) -> None:

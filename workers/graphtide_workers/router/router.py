@@ -60,7 +60,10 @@ class Router:
         if is_news or time.monotonic() > self._committed_at + _KEEP_ALIVE_SECONDS:
             self._commit(rows, letters, watermark)
         self._status.lag = sum(lane.lag for lane in self._lanes)
-        return 0 if is_news else IDLE_SECONDS if room else _HELD_BACK_SECONDS
+        if is_news or room:
+            return 0 if is_news else IDLE_SECONDS
+        # Held back: ask less often as the wait grows. Half the lead is still there for the shards to do.
+        return min(max((time.monotonic() - self._committed_at) / 2, _HELD_BACK_SECONDS), IDLE_SECONDS)
 
     def close(self, cleanly: bool) -> None:
         """All that it keeps is in its last commit."""

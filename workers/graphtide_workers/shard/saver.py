@@ -10,6 +10,7 @@ from graphtide.store.snapshots import Snapshot, Snapshots
 from graphtide_workers.status import ShardStatus
 
 _WORK_SECONDS = 4.0  # about the most that a new owner has to replay
+_WORK_PER_SAVE = 10  # but a large state is saved so seldom that saving costs a tenth of the work
 _RETRY_SECONDS = 2.0
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ class Saver:
         self._work = 0.0  # seconds of it since the last snapshot
         self._next_at = time.monotonic() + period
         self._not_before = 0.0
+        self._most_work = _WORK_SECONDS
         self._thread = ThreadPoolExecutor(1, "snapshots")
         self._writing: Future[bool] = self._thread.submit(self._save, None)
 
@@ -38,7 +40,7 @@ class Saver:
         has_failed = not self._writing.result()
         if not (has_failed or self._work):
             self._status.snapshot_at = now
-        elif now > self._not_before and (has_failed or now > self._next_at or self._work > _WORK_SECONDS):
+        elif now > self._not_before and (has_failed or now > self._next_at or self._work > self._most_work):
             self._start(take)
 
     def close(self, take: Callable[[], Snapshot] | None) -> None:
@@ -55,12 +57,13 @@ class Saver:
 
     def _save(self, snapshot: Snapshot | None) -> bool:
         """The claim comes first, even with nothing to save."""
-        started = time.monotonic()
+        started, cpu = time.monotonic(), time.thread_time()
         try:
             self._epoch = self._epoch or self._snapshots.claim()
             if snapshot:
                 self._snapshots.save(snapshot, self._epoch)
                 self._status.snapshot_at = started
+                self._most_work = max(_WORK_SECONDS, _WORK_PER_SAVE * (time.thread_time() - cpu))
         except StoreUnavailable as error:
             log.warning("A snapshot was not saved, and the stream goes on: %s", error)
             self._not_before = time.monotonic() + _RETRY_SECONDS

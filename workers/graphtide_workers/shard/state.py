@@ -18,12 +18,26 @@ from graphtide.store.chunks import Arrays, nested, part_of
 from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.codec import decode, decode_query, encode
 from graphtide_schemas.queries import Answer, Query
-from graphtide_workers.inbox import QUERY_LANE, Block, Message, Part, Summaries, Switch, events_of, joined
+from graphtide_workers.inbox import (
+    QUERY_LANE,
+    Absorb,
+    Block,
+    Message,
+    Part,
+    Summaries,
+    Switch,
+    events_of,
+    joined,
+)
 from graphtide_workers.router.dealing import is_graph_wide
 from graphtide_workers.shard.intake import Intake
 from graphtide_workers.shard.merging import merge_answers
 
 log = logging.getLogger(__name__)
+
+# Summaries lie between the blocks, and taking each in at once would cut the engine's batches small just when a
+# shard is behind. So they wait for this many rows, or for the shard's own Absorb: both are places in the log.
+_ROWS_BEFORE_SUMMARIES = 512
 
 LoadModel = Callable[[str], Model]
 
@@ -45,6 +59,8 @@ class ShardState:
         self._shard = shard
         self._load_model = load_model
         self._parts: dict[str, list[tuple[int, str]]] = {}  # answers to graph-wide queries, until all are in
+        self._summaries: list[bytes] = []
+        self._rows_since_summary = 0
 
     @classmethod
     def empty(cls, shard: Shard, version: str, settings: Settings, load_model: LoadModel) -> Self:
@@ -57,36 +73,55 @@ class ShardState:
         engine = Engine.restore(model, part_of(arrays, "engine"), settings.outputs, settings.capacity, shard)
         state = cls(shard, engine, snapshot.model_version, load_model)
         state.intake = Intake.restore(part_of(arrays, "intake"))
-        state._parts = json.loads(arrays["parts"].tobytes())
+        state._parts, state._rows_since_summary = json.loads(arrays["waiting"].tobytes())
+        state._summaries = [array.tobytes() for array in part_of(arrays, "summaries").values()]
         return state
 
     def snapshot(self) -> Arrays:
-        parts = np.frombuffer(json.dumps(self._parts).encode(), np.uint8)
-        return nested(engine=self.engine.snapshot(), intake=self.intake.snapshot()) | {"parts": parts}
+        waiting = np.frombuffer(json.dumps([self._parts, self._rows_since_summary]).encode(), np.uint8)
+        summaries = {str(place): np.frombuffer(each, np.uint8) for place, each in enumerate(self._summaries)}
+        parts = nested(engine=self.engine.snapshot(), intake=self.intake.snapshot(), summaries=summaries)
+        return parts | {"waiting": waiting}
 
     def apply(self, messages: Iterable[Message], output: Output | None) -> None:
         """Without `output` it replays: the state changes alike, and nothing is predicted or sent."""
-        rows = []
+        rows: list[pa.RecordBatch] = []
+        has_new_summaries = False
         for message in messages:
             if isinstance(message, Block):
                 rows.append(self.intake.admit(message))
-                continue
-            self._apply_rows(joined(rows), output)
-            rows = []
+                self._rows_since_summary += len(rows[-1]) if self._summaries else 0
+                if self._rows_since_summary < _ROWS_BEFORE_SUMMARIES:
+                    continue
             match message:
                 case Summaries(payload):
-                    self.engine.absorb(payload)
-                case Switch(version) if version != self.model_version:
-                    self.engine.switch(self._load_model(version))
-                    self.model_version = version
+                    self._summaries.append(payload)
+                    has_new_summaries = True
                 case Part():
                     self._collect(message, output)
-        self._apply_rows(joined(rows), output)
+                case Switch(version) if version != self.model_version:
+                    self._apply_rows(rows, output)
+                    self.engine.switch(self._load_model(version))
+                    self.model_version = version
+                case Block() | Absorb() if self._summaries:
+                    self._apply_rows(rows, output)
+                    self._absorb()
+        self._apply_rows(rows, output)
         summaries = self.engine.summaries() if self._shard.count > 1 else {}
         if output:
             output.messages += [(shard, Summaries(payload)) for shard, payload in summaries.items()]
+            if has_new_summaries and self._summaries:
+                output.messages.append((self._shard.index, Absorb()))
 
-    def _apply_rows(self, rows: pa.RecordBatch, output: Output | None) -> None:
+    def _absorb(self) -> None:
+        for payload in self._summaries:
+            self.engine.absorb(payload)
+        self._summaries, self._rows_since_summary = [], 0
+
+    def _apply_rows(self, batches: list[pa.RecordBatch], output: Output | None) -> None:
+        """Takes them out of the list."""
+        rows = joined(batches)
+        batches.clear()
         is_query = rows["lane"].to_numpy() == QUERY_LANE
         if output is None:
             if not is_query.all():
