@@ -9,7 +9,7 @@ import torch
 
 from graphtide.events.intensities import EDGE_KINDS, NODE_KINDS, PARTNER_KINDS
 from graphtide.events.probe import LOG_IMPOSSIBLE, Items, Probe
-from graphtide.events.waits import bin_probabilities, probability_within, summarise
+from graphtide.events.waits import QUANTILES, bin_probabilities, probability_within, summarise
 from graphtide.graph.entities import entity_of
 from graphtide.graph.history import DECLARED, LATEST, TOTAL
 from graphtide.graph.layout import EMBEDDING
@@ -90,7 +90,7 @@ class Inquiry:
         best = np.argsort(-scores, kind="stable")[: self.query.top]
         return best[scores[best] > LOG_IMPOSSIBLE / 2]
 
-    def _ranked(self, log_score: float, *slots: int, name: str = "") -> Ranked:
+    def _ranked(self, log_score: float, *slots: Any, name: str = "") -> Ranked:
         entities = tuple(entity_of(self.state.names.names[slot]) for slot in slots)
         return Ranked(float(np.exp(np.float64(log_score))), entities, name)
 
@@ -127,7 +127,10 @@ class Inquiry:
             raise Unanswerable(f"{kind.name.lower()} cannot happen between these two as the graph stands")
         probabilities = bin_probabilities(log_hazards).numpy()
         horizon = self.design.horizon / MICROSECONDS if self.query.horizon is None else self.query.horizon
-        expected, median, low, high = summarise(probabilities[None], self.design)[:, 0].tolist()
+        levels = self.network.waits.levels[kind] if len(self.slots) < 2 else torch.tensor(QUANTILES)
+        expected, median, low, high = summarise(probabilities[None], levels[None].numpy(), self.design)[
+            :, 0
+        ].tolist()
         return Wait(
             expected, median, low, high, min(probability_within(probabilities, self.design, horizon), 1.0)
         )

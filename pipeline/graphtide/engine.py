@@ -31,7 +31,7 @@ _NO_PREDICTIONS = pa.RecordBatch.from_pylist([], PREDICTIONS)
 
 
 class Engine:
-    """One shard's state and the model that reads it. Results do not depend on how events are cut into batches.
+    """One shard's state and the model that reads it. Results do not depend on batch sizes.
 
     Batches follow `graphtide_schemas.columns.EVENTS` and have passed validation. One caller at a time.
     """
@@ -51,7 +51,7 @@ class Engine:
 
     @torch.inference_mode()
     def process(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Apply a batch. Returns a prediction for each event whose anchor this shard owns; labels have none."""
+        """Apply a batch. Returns a prediction for each event, but no label, whose anchor this shard owns."""
         predictions, first = [], 0
         beliefs = self._process_beliefs(self.beliefs, batch) if self.beliefs else None
         for piece in self._pieces(without_labels(batch)):
@@ -112,8 +112,8 @@ class Engine:
         """Carry on with other weights."""
         if model.state_format != self.model.state_format:
             raise ModelError(
-                f"model {model.version} was not trained from {self.model.version}, so it cannot read its state: "
-                "run `graphtide rebuild`"
+                f"model {model.version} was not trained from {self.model.version}, "
+                "so it cannot read its state: run `graphtide rebuild`"
             )
         self.model = model
         if self.beliefs and model.beliefs:

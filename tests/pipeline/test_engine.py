@@ -157,3 +157,10 @@ def test_a_damaged_model_file_is_named(model, tmp_path):
     (path := tmp_path / "cut.model").write_bytes(model.to_bytes()[:5000])
     with pytest.raises(ModelError, match=r"cut\.model is not a graphtide model"):
         Model.load(path)
+
+
+def test_next_partners_for_an_added_edge_leave_out_the_edges_that_exist(model):
+    edges = [GraphEvent(Kind.ADD_EDGE, "hub", str(number), time=number) for number in range(200)]
+    engine = run(model, [*edges[:-1], Interaction.between("3", "free", time=198)])[0]
+    (partners,) = predictions_of(engine, edges[-1:])["next_partners"].to_pylist()
+    assert [partner["id"] for partner in partners] == ["free"]

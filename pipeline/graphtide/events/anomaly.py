@@ -34,7 +34,7 @@ BURSTS = (
 )
 PARTNER, TIMING, RELATION, ATTRIBUTES, FIRST_BURST = range(5)
 EVIDENCE = FIRST_BURST + len(BURSTS)
-# Most evidence counts only past a rarity: a mildly unlikely partner is everyday noise, and would blur the rest.
+# Most evidence counts only past a rarity: a mildly unlikely partner is everyday noise.
 _COUNTS_FROM = np.array([5.0, 0.0, 4.0, 3.0, 0.0, 2.5, 5.0, 5.0])
 _WEIGHTS = np.array([1.0, 0.2, 1.0, 2.0, 1.0, 0.7, 1.0, 1.0])
 _COUNTERS, _SCALES, _EMPHASES, _ = map(np.array, zip(*BURSTS, strict=True))

@@ -36,7 +36,7 @@ class Observed(NamedTuple):
 
     @classmethod
     def of(cls, seen: Observations, admitted: Admitted) -> "Observed":
-        rows, events = (seen.index >= 0).nonzero()[0], admitted.events
+        rows, events = (seen.row >= 0).nonzero()[0], admitted.events
         return cls(
             events.kind[rows],
             seen.offsets,
@@ -82,7 +82,7 @@ def assess(network: Network, table: Tensor, observed: Observed) -> Assessment:
 def score_pairs(
     network: Network, table: Tensor, kinds: np.ndarray, sources: Sources, targets: Targets, owner: np.ndarray
 ) -> np.ndarray:
-    """Score each row of `targets` for its kind and for source `owner[row]`; 0 for kinds that have no target."""
+    """Score each row of `targets` for its kind and source `owner[row]`; 0 for kinds without a target."""
     scores = np.zeros((len(kinds), targets.features.shape[1]), np.float32)
     counts = np.bincount(kinds, minlength=len(IS_EDGE_KIND))
     for kind in PAIR_KINDS:

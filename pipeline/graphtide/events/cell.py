@@ -55,7 +55,7 @@ class Cell(torch.autograd.Function):
         table = np.empty((1 + len(drive) + len(loaded), STATE), np.float32)
         table[BLANK], table[1 + len(drive) :] = 0, loaded
         ctx.inputs = plan, drive.numpy(force=True), weights.numpy(force=True).ravel(), table
-        _forward(*ctx.inputs, _zeros(_KEYS + NEIGHBOURS))
+        _forward(plan, ctx.inputs[1], ctx.inputs[2], table, _zeros(_KEYS + NEIGHBOURS))
         return torch.from_numpy(table).to(drive.device)
 
     @staticmethod

@@ -47,7 +47,7 @@ class Embedder(nn.Module):
         self.types = _normal(layout.types.size, DRIVE, deviation=0.5)
         self.drivers = _normal(ROLES * DRIVERS, DRIVE, deviation=0.5)  # holds m2
         with torch.no_grad():
-            self.attributes /= max(layout.encoding.width, 1) ** 0.5
+            self.attributes.div_(max(layout.encoding.width, 1) ** 0.5)
             # Some columns start out remembering the last event or two, and others the last hundred.
             self.types[:, GATE:] = torch.linspace(1, -4, EMBEDDING)
 

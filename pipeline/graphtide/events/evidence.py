@@ -86,7 +86,8 @@ class Case(NamedTuple):
             return f"the recipient has never been seen before {odds}"
         if not target[FORWARD + TOTAL] + target[REVERSE + TOTAL]:
             return f"first contact between these two {odds}"
-        return f"first contact between these two in {_duration(target[[FORWARD + SINCE, REVERSE + SINCE]].min())} {odds}"
+        silence = _duration(min(target[FORWARD + SINCE], target[REVERSE + SINCE]))
+        return f"an unlikely recipient {odds}, last in contact {silence} ago"
 
     def _timing_reason(self, event: int) -> str:
         source = np.expm1(self.observed.sources.features[event].numpy())

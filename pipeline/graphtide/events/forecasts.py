@@ -22,7 +22,7 @@ _PARTNER_FIELDS, _WAIT_FIELDS = list(PARTNER), list(WAIT)
 
 
 def shortlist_size(next_partners: int) -> int:
-    return max(16, 2 * next_partners) if next_partners else 0
+    return max(12, 2 * next_partners) if next_partners else 0
 
 
 def lists(counts: np.ndarray, values: pa.Array) -> pa.ListArray:
@@ -38,7 +38,7 @@ def next_times(
     design, kinds = network.design, observed.kinds
     sources = Sources.of(seen.after, times + design.resolution, observed.sources.relation.numpy())
     hazards = network.waits(embed(table, sources), torch.from_numpy(kinds)[:, None])[:, 0]
-    waits = summarise(bin_probabilities(hazards).numpy(), design)
+    waits = summarise(bin_probabilities(hazards).numpy(), network.waits.levels.numpy()[kinds], design)
     gone = (seen.after.links[:, SLOT] < FIRST_ENTITY) & (kinds != Kind.ADD_NODE)
     return pa.StructArray.from_arrays(list(waits), fields=_WAIT_FIELDS, mask=pa.array(gone))
 

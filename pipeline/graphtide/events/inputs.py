@@ -138,7 +138,7 @@ class Standardised(nn.Linear):
 class SourceLayer(nn.Module):
     """A source's part of a head's first layer."""
 
-    bounds: Tensor  # counts keep growing with the stream's age; beyond those seen in training, rates would run away
+    bounds: Tensor  # counts grow with the stream's age, and beyond those of training, rates would run away
 
     def __init__(self, design: Design, width: int) -> None:
         super().__init__()

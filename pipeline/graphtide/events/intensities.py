@@ -20,7 +20,7 @@ from graphtide_schemas.kinds import Kind
 PARTNER_KINDS = (Kind.ADD_EDGE, Kind.INTERACTION)
 EDGE_KINDS = (Kind.DELETE_EDGE, Kind.UPDATE_EDGE)
 NODE_KINDS = (Kind.ADD_NODE, Kind.DELETE_NODE, Kind.UPDATE_NODE)
-# Scores start this far down the softplus, where it is an exponential: real rates span ten orders of magnitude.
+# Scores start this far down the softplus, where it is an exponential: rates span ten orders of magnitude.
 HEADROOM = 12.0
 _WIDTH = 64
 

@@ -117,10 +117,10 @@ class Probe(NamedTuple):
 
     @torch.inference_mode()
     def attribute_means(self, items: Items) -> tuple[np.ndarray, np.ndarray]:
-        """For items of one target each, every encoded column's expected value, and the chance that it is there."""
+        """For items of one target each, each column's expected value, and the chance that it is there."""
         marks = self.network.marks
         if marks is None:
-            return np.zeros((2, len(items.kinds), 0))  # type: ignore[return-value]
+            return np.zeros((len(items.kinds), 0)), np.zeros((len(items.kinds), 0))
         table, sources, targets, statistics = self._read(items)
         has_target = torch.from_numpy(IS_EDGE_KIND[items.kinds] | IS_PARTNER_KIND[items.kinds])[:, None, None]
         targets = Targets(targets.features * has_target, targets.links * has_target)

@@ -97,7 +97,7 @@ def _advance(
 def _anomalies(network: Network, case: Case, reasons_above: float) -> dict[str, pa.Array]:
     contributions = network.calibration.contributions(case.evidence)
     anomaly = network.calibration.percentiles(contributions)
-    alerts = (anomaly >= reasons_above).nonzero()[0]
+    alerts = (anomaly >= reasons_above).nonzero()[0].tolist()
     reasons = [case.reasons(event, contributions[event], network.design.layout.encoding) for event in alerts]
     counts = np.zeros(len(anomaly), np.int32)
     counts[alerts] = [len(each) for each in reasons]

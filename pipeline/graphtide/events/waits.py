@@ -20,6 +20,7 @@ _SHAPES = 8  # the network moves each kind's hazards along this many smooth curv
 class Waits(nn.Module):
     prior: Tensor
     curves: Tensor
+    levels: Tensor  # [KINDS, QUANTILES]: where in a forecast those quantiles fell on validation
 
     def __init__(self, design: Design) -> None:
         super().__init__()
@@ -28,6 +29,7 @@ class Waits(nn.Module):
             nn.ReLU(), nn.Linear(_WIDTH, _WIDTH), nn.ReLU(), silent(_WIDTH, KINDS * _SHAPES)
         )
         self.register_buffer("prior", torch.full((KINDS, WAIT_BINS), -math.log(WAIT_BINS)))
+        self.register_buffer("levels", torch.tensor(QUANTILES).repeat(KINDS, 1))
         distance = torch.linspace(0, _SHAPES - 1, WAIT_BINS) - torch.arange(_SHAPES)[:, None]
         self.register_buffer("curves", (1 - distance.abs()).clamp(min=0))
 
@@ -44,10 +46,10 @@ def bin_probabilities(log_hazards: Tensor) -> Tensor:
     return (hazards - hazards.cumsum(dim=-1)).clamp(max=0).exp() * -torch.expm1(-hazards)
 
 
-def summarise(probabilities: np.ndarray, design: Design) -> np.ndarray:
-    """[4, waits] in seconds: the expectation and QUANTILES, given that the event comes within the horizon."""
+def summarise(probabilities: np.ndarray, levels: np.ndarray, design: Design) -> np.ndarray:
+    """[4, waits] in seconds: the expectation and three quantiles, given an event within the horizon."""
     steps = np.empty((1 + len(QUANTILES), len(probabilities)), np.float32)
-    _summarise(probabilities, design.wait_edges, steps)
+    _summarise(probabilities, levels, design.wait_edges, steps)
     return steps * np.float32(design.resolution / MICROSECONDS)
 
 
@@ -57,14 +59,14 @@ def probability_within(probabilities: np.ndarray, design: Design, seconds: float
 
 
 @kernel
-def _summarise(probabilities: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
+def _summarise(probabilities: np.ndarray, levels: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
     for wait in range(len(probabilities)):
         total = mean = 0.0
         for index in range(WAIT_BINS):
             total += probabilities[wait, index]
             mean += probabilities[wait, index] * (edges[index] + 1 + edges[index + 1]) / 2
         out[0, wait] = mean / total
-        for position, quantile in enumerate(QUANTILES):
+        for position, quantile in enumerate(levels[wait]):
             index, left = 0, quantile * total
             while index < WAIT_BINS - 1 and left > probabilities[wait, index]:
                 left -= probabilities[wait, index]

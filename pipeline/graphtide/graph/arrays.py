@@ -12,7 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without numba's runtime, handing a tuple of arrays to another kernel counts no references, which would
 # otherwise cost more than the work. Kernels therefore allocate nothing.
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "_nrt": False,
     "nogil": True,
     "error_model": "numpy",
@@ -27,7 +27,7 @@ def kernel(function: Function) -> Function:
 
 
 class _Inner(CPUDispatcher):
-    def get_call_template(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
+    def get_call_template(self, args: Any, kws: Any) -> Any:
         # numba would compile a copy for every constant and integer width that a caller passes.
         widened = tuple(numba.int64 if isinstance(each, numba.types.Integer) else each for each in args)
         return super().get_call_template(widened, kws)

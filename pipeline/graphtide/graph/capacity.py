@@ -56,7 +56,7 @@ def _most_recent(
     if room < 0:
         raise GraphFull(
             f"live edges hold {np.count_nonzero(pinned):,} {what}, over 7/8 of the cap of {cap:,}, and they "
-            f"never expire: raise capacity.{what} or add shards, then run `graphtide rebuild`"
+            f"never expire: raise capacity.{what}, or add shards with `graphtide rebuild`"
         )
     idle = (present & ~pinned).nonzero()[0]
     oldest_first = idle[np.argsort(records.times[idle, LATEST], kind="stable")]

@@ -22,7 +22,7 @@ MAX_TRACKED_COLUMNS = 96
 
 
 class Codes(BaseModel):
-    """Rows of a weight table: 0 for none, one for each name seen in training, and a few shared by the rest."""
+    """Rows of a weight table: 0 for none, one for each name seen in training, and a few for the rest."""
 
     model_config = ConfigDict(frozen=True)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphtide.graph.arrays import kernel
 from graphtide.graph.history import ALIVE, LATEST
+from graphtide.graph.layout import STATE
 from graphtide.graph.paths import END, Paths, trace
 from graphtide.graph.readings import (
     SOURCE_FEATURES,
@@ -20,10 +21,11 @@ from graphtide.graph.state import STRANGER, Graph, GraphState
 from graphtide.graph.tape import Tape, store
 
 _THIRD_HOPS = 64
+_BLANK_ROW = np.zeros((1, STATE), np.float32)
 
 
 class Asked(NamedTuple):
-    """Sources, each with any number of targets: those of source i are targets[offsets[i] : offsets[i + 1]]."""
+    """Sources with any number of targets: source i has targets[offsets[i] : offsets[i + 1]]."""
 
     sources: np.ndarray
     relations: np.ndarray
@@ -51,7 +53,7 @@ def look_up(state: GraphState, paths: Paths, asked: Asked) -> Found:
     )
     tape = tape.trimmed()
     store(graph.nodes, graph.pairs, tape.owners, tape.loaded)
-    return Found(sources, targets, marks, tape.loaded)
+    return Found(sources, targets, marks, np.concatenate([_BLANK_ROW, tape.loaded]))
 
 
 @kernel
@@ -83,7 +85,7 @@ def _trace(graph: Graph, paths: Paths, source: int, now: int) -> None:
 
 
 def search_partners(state: GraphState, paths: Paths, source: int, now: int) -> np.ndarray:
-    """At most about 7,000 live nodes: within two hops, three along the best paths, or lately chosen by anyone."""
+    """At most 7,000 live nodes: within two hops, three along the best paths, or lately chosen by anyone."""
     graph = state.graph
     _trace(graph, paths, source, now)
     near = paths.slots[: paths.ends[END]]

@@ -1,7 +1,7 @@
 """A shard's whole graph: its arrays, the names behind their slots, and its clock."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -87,7 +87,7 @@ class GraphState:
         """Make room for every named node, and for this many more pairs."""
         graph, node_count = self.graph, len(self.names)
         if node_count > len(graph.ring):
-            arrays = {name: grown(getattr(graph, name), node_count) for name in NODE_ARRAYS}
+            arrays: dict[str, Any] = {name: grown(getattr(graph, name), node_count) for name in NODE_ARRAYS}
             graph = graph._replace(nodes=graph.nodes.grown(node_count), **arrays)
         index = graph.pair_index.with_room(pairs)
         pair_count = index.size + pairs

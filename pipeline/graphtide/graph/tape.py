@@ -36,7 +36,7 @@ class Tape(NamedTuple):
     def with_room(cls, participants: int, readings: int) -> "Tape":
         """For events with this many participants in all, and for this many readings."""
         updates = 2 * participants
-        loads = participants * (NEIGHBOURS + 6) + 2 * readings + 2
+        loads = updates * (NEIGHBOURS + 2) + 2 * readings
         return cls(
             np.empty((updates, 1 + NEIGHBOURS), np.int32),
             np.empty(updates, np.int32),
@@ -50,9 +50,9 @@ class Tape(NamedTuple):
 
     def trimmed(self) -> "Tape":
         updates, first = self.counts[UPDATES], len(self.loaded) - self.counts[LOADED]
-        return Tape(
-            *(array[:updates] for array in self[:5]), self.loaded[first:], self.owners[first:], self.counts
-        )
+        assert first >= 0, "the walk copied more embeddings than the tape had room for"
+        planned = (array[:updates] for array in (self.reads, self.event, self.role, self.slot, self.drivers))
+        return self._make([*planned, self.loaded[first:], self.owners[first:], self.counts])
 
 
 @inlined
@@ -79,7 +79,7 @@ def seed_embedding(graph: Graph, tape: Tape, slot: int) -> None:
 
 @inlined
 def plan_update(tape: Tape, records: Records, slot: int, event: int, role: int) -> int:
-    """Add an update of a record that has been advanced; returns its index, for the caller to add neighbours."""
+    """Add an update of an advanced record; returns its index, for the caller to add neighbours."""
     update = tape.counts[UPDATES]
     tape.counts[UPDATES] += 1
     tape.reads[update] = BLANK

@@ -238,10 +238,11 @@ def _create_node(graph: Graph, tape: Tape, slot: int, time: int, counter: int) -
     seed_embedding(graph, tape, slot)
 
 
-@inlined
+@inner
 def _set_live(graph: Graph, pair: int, time: int, live: bool) -> None:
     graph.pairs.history[pair, LATEST, LIVE] = live
-    for slot in (graph.pair_index.keys[pair, 0], graph.pair_index.keys[pair, 1], np.int32(ORIGIN)):
+    for end in range(3):
+        slot = graph.pair_index.keys[pair, end] if end < 2 else ORIGIN
         touch_node(graph, slot, time)
         # A mirror's degree comes from its owner, who may not yet have counted this edge.
         history = graph.nodes.history[slot, LATEST]

@@ -6,12 +6,10 @@ import numpy as np
 
 from graphtide.graph.arrays import inlined, inner, kernel
 from graphtide.graph.events import Events
-from graphtide.graph.history import ALIVE, COUNTER, LATEST, OWN, RECEIVED, SENT, SINCE, TOTAL
+from graphtide.graph.history import ALIVE, COUNTER, LATEST, LIVE, OWN, RECEIVED, SENT, SINCE, TOTAL
 from graphtide.graph.layout import Layout
 from graphtide.graph.paths import END, RING_END, Paths, trace
 from graphtide.graph.readings import (
-    IS_LIVE,
-    SLOT,
     SOURCE_FEATURES,
     Readings,
     blank_marks,
@@ -40,7 +38,7 @@ class Foresight(NamedTuple):
 class Observations(NamedTuple):
     """What a walk read, for each event that was asked for."""
 
-    index: np.ndarray  # [all events]: its row here, or -1
+    row: np.ndarray  # [all events]: its row here, or -1
     offsets: np.ndarray  # [events + 1], into `targets`
     possible: np.ndarray  # [all events]
     created: np.ndarray  # [all events]: brought a new node
@@ -62,7 +60,7 @@ class Observations(NamedTuple):
         offsets = np.zeros(count + 1, np.int64)
         partners.cumsum(out=offsets[1:])
         return cls(
-            index=np.where(wanted, wanted.cumsum() - 1, -1),
+            row=np.where(wanted, wanted.cumsum() - 1, -1),
             offsets=offsets,
             possible=np.zeros(len(wanted), bool),
             created=np.zeros(len(wanted), bool),
@@ -95,7 +93,7 @@ def read_before(
     graph: Graph, tape: Tape, paths: Paths, events: Events, event: int, seen: Observations
 ) -> None:
     """Leaves `paths` traced for the event's source, if it has partners."""
-    index, first = seen.index[event], events.offsets[event]
+    index, first = seen.row[event], events.offsets[event]
     if index < 0:
         return
     time, relation, target = events.time[event], events.relation[event], STRANGER
@@ -115,7 +113,7 @@ def apply_and_read(
     graph: Graph, tape: Tape, paths: Paths, events: Events, event: int, seen: Observations,
     foresight: Foresight,
 ) -> None:  # fmt: skip
-    index, first, time = seen.index[event], events.offsets[event], events.time[event]
+    index, first, time = seen.row[event], events.offsets[event], events.time[event]
     seen.possible[event] = is_possible(graph, events, event)
     if seen.possible[event]:
         seen.created[event] = apply_event(graph, tape, events, event)
@@ -156,7 +154,7 @@ def _read_shortlist(
     now: int,
 ) -> None:
     """The source's latest counterparts, then whoever anyone chose lately, then nodes two hops away."""
-    index, relation, out = seen.index[event], events.relation[event], seen.candidates
+    index, relation, out = seen.row[event], events.relation[event], seen.candidates
     size = len(out.links) // len(seen.later.links)
     source = read_source(graph, tape, events.slots[events.offsets[event]], time, now, seen.later, index)
     trace(graph, paths, source, now)
@@ -165,11 +163,10 @@ def _read_shortlist(
         slot, in_ring = paths.slots[entry], entry < paths.ends[RING_END]
         history = graph.nodes.history[slot, LATEST]
         wanted = row < end - size * (1 - _RING_SHARE) if in_ring else history[RECEIVED + TOTAL] > 0
+        if wanted and events.kind[event] == ADD_EDGE:
+            wanted = not graph.pairs.history[pair_or_blank(graph, source, slot, relation), LATEST, LIVE]
         if wanted and history[ALIVE]:
             read_target(graph, tape, paths, source, slot, relation, time, now, out, row)
-            if events.kind[event] == ADD_EDGE and out.features[row, IS_LIVE]:
-                out.links[row, SLOT] = STRANGER
-            else:
-                row += 1
+            row += 1
         if row == end:
             break

@@ -51,7 +51,7 @@ class Descent:
         # What is validated and kept is a running average of the weights, which is steadier than any one step.
         self.average = copy.deepcopy(network).requires_grad_(False)
         self.weights, self.averaged = (_head_weights(each) for each in (network, self.average))
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [weights for weights in self.weights if weights.ndim > 1]},
             {"params": [weights for weights in self.weights if weights.ndim <= 1], "weight_decay": 0},
         ]

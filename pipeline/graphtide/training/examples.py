@@ -45,16 +45,16 @@ class Examples(NamedTuple):
     edge_sources: Sources
     edge_targets: Targets
     edge_exposure: Tensor
-    waits: Tensor  # [events, 1 + NODE_SAMPLES, KINDS]: steps to each of `nodes`' next events; inf if none is seen
+    waits: Tensor  # [events, 1 + NODE_SAMPLES, KINDS]: steps to their next events, or inf
     watched: Tensor  # [events, 1 + NODE_SAMPLES]: for how many steps they were watched
 
     def take(self, rows: Tensor) -> "Examples":
-        return Examples(
-            *(part.index_select(0, rows) if isinstance(part, Tensor) else part.take(rows) for part in self)
-        )  # type: ignore[arg-type]
+        return self._make(
+            part.index_select(0, rows) if isinstance(part, Tensor) else part.take(rows) for part in self
+        )
 
     def to(self, device: torch.device) -> "Examples":
-        return Examples(*(part.to(device) for part in self))  # type: ignore[arg-type]
+        return self._make(part.to(device) for part in self)
 
 
 class Lesson(NamedTuple):
@@ -62,15 +62,22 @@ class Lesson(NamedTuple):
     examples: Examples
     training: Tensor  # rows of `examples`
     validation: Tensor
+    late_waits: (
+        np.ndarray
+    )  # [examples]: steps to the next of its own kind, if that is in validation, else inf
     seen: Observations
     observed: Observed
 
 
 def collect(
-    network: Network, state: GraphState, events: pa.RecordBatch, validation_from: int, random: np.random.Generator,
+    network: Network,
+    state: GraphState,
+    events: pa.RecordBatch,
+    validation_from: int,
+    random: np.random.Generator,
     limit: int = MAX_EXAMPLES,
-) -> Lesson:  # fmt: skip
-    """Walk `events`, which hold no labels. `state` is spent: its embeddings are not brought up to date."""
+) -> Lesson:
+    """Walk `events`, which hold no labels. `state` is spent: its embeddings fall behind."""
     design, earlier_nodes, earlier_time = network.design, len(state.names), state.timeline.now
     admitted = admit(state, events, Shard())
     wanted = ~strings(events["start"]) & (random.random(len(events)) * len(events) < limit)
@@ -120,11 +127,14 @@ def collect(
         for part in (rows < validation_from, rows >= validation_from)
     )
     script = network.embedder.script(tape.trimmed(), admitted, state.graph.type)
-    return Lesson(script, examples, training, validation, seen, observed)
+    own_next = next_times[np.arange(len(rows)), 0, observed.kinds]
+    ends_late = (own_next > clock[max(validation_from - 1, 0)]) & (own_next <= clock[-1])
+    late_waits = np.where(ends_late, np.round((own_next - clock[rows]) / design.resolution), np.inf)
+    return Lesson(script, examples, training, validation, late_waits, seen, observed)
 
 
 def _emphasis(admitted: Admitted) -> np.ndarray:
-    """A source's many events at one timestamp are nearer to one choice than to many, and would be memorised."""
+    """A source's events at one timestamp are nearer to one choice than to many, and would be memorised."""
     events = admitted.events
     moment = np.cumsum(np.diff(events.time, prepend=0) != 0) << 32 | events.slots[events.offsets[:-1]]
     _, group, sizes = np.unique(moment, return_inverse=True, return_counts=True)
@@ -158,7 +168,7 @@ def _blank_negatives(times: np.ndarray, design: Design, random: np.random.Genera
 def _sample_times(
     clock: np.ndarray, rows: np.ndarray, earlier: int, resolution: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, possible timestamps since the one before its own, and the seconds that each stands for."""
+    """For each row, possible timestamps since the one before, and the seconds that each stands for."""
     ticks, tick_of, sharing = np.unique(clock, return_inverse=True, return_counts=True)
     gaps = np.diff(ticks, prepend=ticks[0] if earlier == BEFORE_ALL else earlier)
     steps = np.maximum(np.round(gaps / resolution), 1)[tick_of[rows], None]
@@ -171,7 +181,7 @@ def _sample_times(
 
 
 def _next_times(admitted: Admitted, seen: Observations, slots: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """[..., KINDS]: when each node next anchors an event of each kind. ORIGIN's ADD_NODE is any new node."""
+    """[..., KINDS]: when each node next anchors each kind of event. ORIGIN's ADD_NODE is any new node."""
     events = admitted.events
     anchored = seen.possible & (events.kind != Kind.ADD_NODE)
     series = (events.slots[events.offsets[:-1]].astype(np.int64) * KINDS + events.kind)[anchored]

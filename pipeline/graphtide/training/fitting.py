@@ -9,17 +9,16 @@ import torch
 
 from graphtide.beliefs.training import belief_loss, train_beliefs
 from graphtide.engine import Engine
-from graphtide.events.assessment import assess
 from graphtide.events.design import KINDS, Design, Preset
-from graphtide.events.evidence import Case
 from graphtide.events.network import Network
 from graphtide.graph.events import without_labels
 from graphtide.graph.state import GraphState
 from graphtide.model import Model
 from graphtide.ontology import Ontology
+from graphtide.training.calibrating import calibrate
 from graphtide.training.descent import BATCH, Descent, mean_losses, planned_steps
 from graphtide.training.designing import fit_layout, fit_time_scales
-from graphtide.training.examples import MAX_EXAMPLES, Lesson, collect
+from graphtide.training.examples import MAX_EXAMPLES, collect
 from graphtide.training.priming import prime
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.errors import GraphtideError
@@ -53,7 +52,7 @@ def train(
     progress: Progress | None = None,
     start: Engine | None = None,
 ) -> Model:
-    """Fit a model to `events`, stopping early on the rows from `validation_from` on (by default the last 15%).
+    """Fit a model to `events`, stopping early on the rows from `validation_from` on, or the last 15%.
 
     With `start`, which is left as it is, the events follow on from its state and training from its weights.
     The result can then take over that engine's state.
@@ -103,7 +102,7 @@ def train(
     generator = torch.Generator().manual_seed(settings.seed)
     descent = Descent(network, lesson._replace(script=lesson.script.to(device)), settings.effort, generator)
     curve = descent.run(lambda done, total: report("Training", done, total))
-    _calibrate(network.cpu(), lesson)
+    calibrate(network.cpu(), lesson, random)
     return Model(network, ontology, curve + (beliefs.learning_curve if beliefs else []), beliefs)
 
 
@@ -149,12 +148,3 @@ def _starting_network(
     )
     network.load_state_dict(live.network.state_dict())
     return network
-
-
-@torch.no_grad()
-def _calibrate(network: Network, lesson: Lesson) -> None:
-    """On the later half of the examples, since a stream's first events are all novel."""
-    table = network.embedder(lesson.script)
-    case = Case.of(lesson.seen, lesson.observed, assess(network, table, lesson.observed))
-    rows = torch.cat([lesson.training, lesson.validation]).numpy()
-    network.calibration.fit(case.evidence[rows[len(rows) // 2 :]])

@@ -17,7 +17,7 @@ from graphtide_schemas.kinds import Kind
 
 @torch.no_grad()
 def prime(network: Network, sample: Examples, counts: torch.Tensor) -> None:
-    """Prime what has not been trained yet. `counts` are the events of each kind that are about to be learned."""
+    """Prime what has not been trained yet. `counts` are the training events of each kind."""
     _fit_inputs(network, sample)
     if not network.kind_counts.any():
         relations = torch.bincount(sample.sources.relation, minlength=len(network.node_rates.relations.bias))

@@ -44,7 +44,7 @@ def walk_and_sample(
 ) -> None:  # fmt: skip
     """Walk as serving does, sampling on the way. `node_count` is how many slots were taken before."""
     for event in range(len(events.kind)):
-        index, first, end = seen.index[event], events.offsets[event], events.offsets[event + 1]
+        index, first, end = seen.row[event], events.offsets[event], events.offsets[event + 1]
         for position in range(first, end):
             node_count = max(node_count, events.slots[position] + 1)
         read_before(graph, tape, paths, events, event, seen)
@@ -67,7 +67,7 @@ def _sample_rivals(
     graph: Graph, tape: Tape, paths: Paths, events: Events, event: int, seen: Observations,
     negatives: Negatives, node_count: int,
 ) -> None:  # fmt: skip
-    index, time, first = seen.index[event], events.time[event], events.offsets[event]
+    index, time, first = seen.row[event], events.time[event], events.offsets[event]
     start, end = index * RIVALS, (index + 1) * RIVALS
     slots, weights = negatives.rivals.links[:, SLOT], negatives.rival_weights
     partner = events.slots[first + 1 + int(_draw(negatives) * (events.offsets[event + 1] - first - 1))]

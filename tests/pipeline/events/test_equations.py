@@ -11,7 +11,7 @@ from graphtide.events import cell
 from graphtide.events.design import WAIT_BINS, Design
 from graphtide.events.inputs import Embedded, Sources, embed
 from graphtide.events.intensities import HEADROOM, Link
-from graphtide.events.waits import bin_probabilities, probability_within, summarise
+from graphtide.events.waits import QUANTILES, bin_probabilities, probability_within, summarise
 from graphtide.graph.layout import EMBEDDING, MEMORY, STATE
 from graphtide.graph.readings import LIVE_EDGES, LIVE_NODES, SLOT
 from graphtide.graph.state import ORIGIN, GraphState
@@ -171,5 +171,7 @@ def test_a_constant_hazard_gives_exponential_waits():
     probabilities = bin_probabilities(torch.tensor(np.log(rate * np.diff(design.wait_edges)))).float().numpy()
     assert probabilities.shape == (WAIT_BINS,)
     expected = [1 / rate, *(-math.log(1 - quantile) / rate for quantile in (0.5, 0.1, 0.9))]
-    assert summarise(probabilities[None], design)[:, 0] == pytest.approx(expected, rel=0.04)
+    assert summarise(probabilities[None], np.float32([QUANTILES]), design)[:, 0] == pytest.approx(
+        expected, rel=0.04
+    )
     assert probability_within(probabilities, design, 3000) == pytest.approx(1 - math.exp(-0.6), rel=0.02)
