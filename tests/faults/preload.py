@@ -4,10 +4,16 @@ import torch
 
 from graphtide.engine import Engine
 from graphtide.model import Model
+from graphtide.options import Shard
+from graphtide_schemas.queries import Query, Question
 from tests.faults import victim
 from tests.support.workers import world
 
 __all__ = ["victim"]
 
 torch.set_num_threads(1)
-Engine(Model.untrained(world().ontology)).process(world().events.slice(0, 300))
+engine = Engine(Model.untrained(world().ontology), shard=Shard(0, 2))
+engine.process(world().events.slice(0, 300))
+engine.replay(world().events.slice(300, 100))
+engine.answer(Query(Question.NEXT_NODE))
+Engine(engine.model, shard=Shard(1, 2)).absorb(engine.summaries()[1])

@@ -12,4 +12,11 @@ SHORT_FORM = [
 
 
 def test_exactly_once_through_faults(postgres, tmp_path):
-    run_faults(postgres, tmp_path, seed=0, choose=lambda _: list(SHORT_FORM), workers=2, shards=2)
+    run_faults(
+        postgres,
+        tmp_path,
+        seed=0,
+        choose=lambda _, chance: chance.sample(SHORT_FORM, len(SHORT_FORM)),
+        workers=2,
+        shards=2,
+    )

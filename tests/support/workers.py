@@ -1,7 +1,7 @@
 """Workers for tests, a small world for them to work on, and ways to check what they did."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 
 import numpy as np
@@ -38,7 +38,7 @@ def worker_settings(broker, prefix, folder, partitions=1, worker=None, **more):
 def running(settings, model=None):
     """A worker in a thread of this process. What made it stop is raised at the end, or by `drain`."""
     worker = Worker(settings, model)
-    with ThreadPoolExecutor(1) as pool:
+    with closing(worker.pipeline), ThreadPoolExecutor(1) as pool:
         worker.outcome = pool.submit(worker.run)
         try:
             yield worker

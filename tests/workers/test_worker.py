@@ -134,7 +134,7 @@ def test_a_corrupt_snapshot_falls_back_and_an_expired_log_stops_the_worker(setti
         with store.database.writing() as connection:
             newest = connection.scalar(sql.select(sql.func.max(snapshots.c.id)))
             connection.execute(
-                snapshot_chunks.update().filter_by(snapshot=newest, number=1).values(content=b"x")
+                snapshot_chunks.update().filter_by(snapshot=newest, number=0).values(content=b"x")
             )
 
     run_with(chatter(30))

@@ -85,7 +85,8 @@ class Task(Thread):
             cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
             if isinstance(error, KafkaException) and error.args[0].code() in _REFUSALS:
                 raise GraphtideError(f"Kafka refused {self.name}: {cause}") from None
-            log.warning("%s will start again from its last commit: %s", self.name, cause)
+            if not self._stopping.is_set():  # or it was only fenced by the worker that took over
+                log.warning("%s will start again from its last commit: %s", self.name, cause)
             self._status.state, self._status.error = "retrying", cause
             self._status.restarts += 1
         finally:

@@ -64,7 +64,10 @@ class Worker:
         self.pipeline.refresh()
         warm_up(self.pipeline)
         gc.freeze()  # or each full collection walks all that torch imported, while every shard waits
-        asyncio.run(self._serve())
+        try:
+            asyncio.run(self._serve())
+        finally:
+            gc.unfreeze()
 
     async def _serve(self) -> None:
         app = self._build_app()
@@ -170,4 +173,3 @@ class Worker:
             await asyncio.to_thread(task.join)
         with suppress(TimeoutError):
             await asyncio.wait_for(app.stop(), _LEAVE_SECONDS)
-        self.pipeline.close()

@@ -35,7 +35,7 @@ from graphtide_workers.shard.merging import merge_answers
 
 log = logging.getLogger(__name__)
 
-# Summaries lie between the blocks, and taking each in at once would cut the engine's batches small just when a
+# Summaries lie between the blocks, and taking each in at once would cut the engine's batches small when a
 # shard is behind. So they wait for this many rows, or for the shard's own Absorb: both are places in the log.
 _ROWS_BEFORE_SUMMARIES = 512
 
