@@ -32,7 +32,10 @@ class Examples(NamedTuple):
 class History:
     """Every member of a stream, grouped by entity. A deletion starts a new entity of the same name."""
 
-    def __init__(self, frames: list[Frame]) -> None:
+    def __init__(self, frames: list[Frame], reported: list[np.ndarray]) -> None:
+        """`reported` holds, for each target, the classes that labels had given before the stream."""
+        self.reported = reported
+
         def by_member(field: str) -> np.ndarray:
             return np.concatenate([getattr(frame, field)[frame.row] for frame in frames])
 
@@ -84,7 +87,8 @@ def examples_for(
     labels = history.labels(head.target, final=transient)
     moments = history.moments(layout.types.index(target.entity))
     values = history.nearest(labels, moments)
-    if len(target.classes) == 2 and len(np.unique(history.label[labels])) == 1:
+    reported = np.union1d(history.label[labels], history.reported[head.target])
+    if len(target.classes) == 2 and len(reported) == 1 and len(labels):
         values = _silence_as_other_class(history, labels, moments, values)
     moments, values = moments[~np.isnan(values)], values[~np.isnan(values)]
     units = history.entity[moments]
@@ -104,13 +108,16 @@ def _silence_as_other_class(
 ) -> np.ndarray:
     """Only one of two classes is ever reported, as with chargebacks.
 
-    An entity with no label has the other class, once nine tenths of labels would have come.
+    An entity with no label has the other class, once nine tenths of labels would have come. Not so if most
+    entities have a label: the other class is then just rare, and has yet to be seen.
     """
     first_seen = np.full(len(history.gone), np.inf)
     np.minimum.at(first_seen, history.entity[moments], history.time[moments])
     delays = history.time[labels] - first_seen[history.entity[labels]]
     delay = np.quantile(delays[np.isfinite(delays)], 0.9) if np.isfinite(delays).any() else np.inf
     settled = first_seen[history.entity[moments]] + delay <= history.time.max()
+    if 2 * np.count_nonzero(np.isnan(values[settled])) <= np.count_nonzero(settled):
+        return values
     return np.where(settled, np.where(np.isnan(values), 1 - history.label[labels[0]], values), np.nan)
 
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from graphtide.beliefs.options import Plugins, configured
 from graphtide.graph.attributes import Encoding
@@ -55,14 +55,14 @@ class Layout(BaseModel):
     preset: Preset = "full"
     time: Literal["markov", "lookback"] = "markov"
     plugins: Plugins = Plugins()
-    width: int = 16
+    width: int = Field(default=16, ge=1, le=1024)
     ontology: Ontology
     types: tuple[str, ...]
     seats: tuple[Seat, ...]
     encoding: Encoding | None = None  # None before any data: attributes are then hashed
-    scales: tuple[int, int, int] = (_DAY, 4 * _DAY, 16 * _DAY)  # microseconds
+    scales: tuple[PositiveInt, PositiveInt, PositiveInt] = (_DAY, 4 * _DAY, 16 * _DAY)  # microseconds
     usual_gap: int = MICROSECONDS
-    transient_links: int = 8
+    transient_links: int = Field(default=8, ge=1, le=_MAX_TRANSIENT_LINKS)
 
     @classmethod
     def declared(cls, ontology: Ontology, preset: Preset = "full") -> Self:

@@ -96,7 +96,8 @@ class _Training:
             self.state.restore(start.snapshot())
         length = 1 if self.schedule == "event" else min(-(-len(events) // _RUNS_A_PASS), rows_a_run(model))
         frames = list(self._frames(events, max(length, 1), strict=start is None))
-        history = History(frames)
+        given = np.split(self.state.entities.labels.any(0), model.rules.columns[1:-1])
+        history = History(frames, [np.flatnonzero(columns[1:]) for columns in given])
         chosen = (
             examples_for(history, model.layout, head, bool(estimator.timely), random)
             for head, estimator in zip(

@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from graphtide.beliefs import BeliefEngine, BeliefModel, train_beliefs
 from graphtide.beliefs.options import BeliefError
-from graphtide.beliefs.training import belief_loss
+from graphtide.beliefs.training import _Training, belief_loss
 from graphtide.evaluation.beliefs import evaluate_beliefs
 from graphtide.graph.ownership import owners
 from graphtide.ontology import Ontology
@@ -110,6 +110,20 @@ def test_chargebacks_alone_are_enough():
     truth, stated = _scored(engine_after(model, past).process(to_batch(future)), fraud)
     assert average_precision_score(truth, stated) > 0.6
     assert stated.mean() == pytest.approx(truth.mean(), rel=0.4)
+
+
+def test_silence_is_no_class_when_most_are_labelled_or_both_were_reported(payments):
+    model, past, future, _ = payments
+
+    def classes_taught(kept, start):
+        events = to_batch([each for each in future if not isinstance(each, Label) or kept(each)])
+        return set(
+            _Training(model.clone(), events, start, np.random.default_rng(0)).lessons[0].examples.label
+        )
+
+    assert classes_taught(lambda label: label.value == "fraud", None) == {0, 1}
+    assert classes_taught(lambda label: label.value == "fraud", engine_after(model, past)) == {1}
+    assert classes_taught(lambda label: label.value == "genuine", None) == {0}
 
 
 def _on_shards(model, events, count, exchange):
