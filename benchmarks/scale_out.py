@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from harness import (
+    BATCH,
     DATA_SETS,
     PEERS_WORK,
     DataSet,
@@ -87,7 +88,7 @@ class Partners:
         with Client(service.settings) as client:
             for query in self.queries:
                 frontier = int(np.searchsorted(self.timeline.times, query.time))
-                for batch in batches(self.events.slice(sent, frontier - sent), PACED_ROWS):
+                for batch in batches(self.events.slice(sent, frontier - sent), PACED_ROWS if sent else BATCH):
                     service.serve(batch)
                 answers.append(client.ask(query))
                 service.values(1)
