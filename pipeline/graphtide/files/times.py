@@ -53,7 +53,7 @@ def _is_numeric(cells: pl.Series) -> bool:
         return cells.dtype.is_numeric()
     sample = cells.head(1000)
     looks = sample.str.contains(r"^[+-]?[\d.,\s']+([eE][+-]?\d+)?$") & ~sample.str.contains(r"\.\d\d?\.\d{4}")
-    return looks.sum() > len(sample) / 2
+    return looks.sum() >= len(sample) / 2
 
 
 def _from_numbers(table: Table, column: str, columns: Columns) -> pl.Series:

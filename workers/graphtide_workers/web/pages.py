@@ -9,7 +9,7 @@ from graphtide_schemas.kinds import Entity
 from graphtide_schemas.queries import Query, Question
 from graphtide_workers.monitoring.metrics import Readings, snapshot_age
 
-ANSWER_SECONDS = 10
+ANSWER_SECONDS = 60  # a first query on a new install waits for its kernels to compile
 QUESTIONS = {Question.NEIGHBOURS: 16, Question.NEXT_PARTNERS: 8, Question.NEXT_TIME: 1, Question.BELIEF: 5}
 
 
