@@ -36,7 +36,7 @@ def simulated(seed: int, rows: int) -> Stream:
 
 
 def from_file(events: EventFile) -> Stream:
-    classes = {}
+    classes: dict[Entity, str] = {}
     labels = np.flatnonzero(events.kinds == Kind.LABEL)
     for start in range(0, len(labels), 1 << 16):
         classes |= _classes(events.take(labels[start : start + (1 << 16)]))
