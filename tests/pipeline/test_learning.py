@@ -256,3 +256,13 @@ def test_a_query_that_makes_no_sense_says_why(engine):
     query = Query(Question.NEXT_PARTNERS, (Entity("slow", "1"),), Kind.DELETE_NODE)
     assert "add_edge, interaction" in engine.answer(query).error
     assert "takes 1" in engine.answer(replace(query, entities=())).error
+
+
+def test_a_long_tailed_amount_is_judged_by_its_ratio():
+    random = np.random.default_rng(0)
+    amounts = np.append(random.lognormal(8, 1.5, 3000), [1.0, np.exp(8 + 1.5 * 1.5)])
+    rows = [(*row, amount) for row, amount in zip(habitual_rows(len(amounts)), amounts, strict=True)]
+    events = rows_as_events(rows, ("source", "target", "time", "amount"))
+    engine = Engine(train(events.slice(0, 3000), settings=BRIEF), Outputs(reasons_above=0))
+    tiny, large = predictions_of(engine, events.slice(0, len(events)))["reasons"].to_pylist()[-2:]
+    assert [any("amount" in reason for reason in reasons) for reasons in (tiny, large)] == [True, False]

@@ -18,13 +18,16 @@ class Expected(NamedTuple):
     """[events, attribute columns] each."""
 
     center: Tensor  # a number's standardised mean, or the logit of a boolean or a category
-    log_scale: Tensor  # of a number
+    location: Tensor  # of a number's normal density, which is over its logarithm if it has a long tail
+    log_scale: Tensor  # of that density
     presence: Tensor  # the logit that the event has the attribute at all
 
 
 class Marks(nn.Module):
     numeric: Tensor
     boolean: Tensor
+    slope: Tensor  # with `intercept`, from a standardised number to multiples of its knee; 0 without one
+    intercept: Tensor
 
     def __init__(self, design: Design) -> None:
         super().__init__()
@@ -34,23 +37,35 @@ class Marks(nn.Module):
         sorts = [field.sort for field in layout.encoding.fields for _ in range(field.width)]
         self.register_buffer("numeric", torch.tensor([sort in ("number", "vector") for sort in sorts]))
         self.register_buffer("boolean", torch.tensor([sort == "boolean" for sort in sorts]))
+        columns = [
+            (scale / field.knee, center / field.knee) if field.knee else (0.0, 0.0)
+            for field in layout.encoding.fields
+            for center, scale in zip(field.center, field.scale, strict=True)
+        ]
+        for name, values in zip(("slope", "intercept"), zip(*columns, strict=True), strict=True):
+            self.register_buffer(name, torch.tensor(values).clamp(max=1e30))
         self.first = PairLayer(design, _WIDTH)
         self.kinds = nn.Parameter(torch.zeros(KINDS, _WIDTH))
         self.statistics = nn.Linear(MARK_BLOCKS * STATISTICS * self.tracked, _WIDTH, bias=False)
-        self.rest = nn.Sequential(
-            nn.ReLU(), nn.Linear(_WIDTH, _WIDTH), nn.ReLU(), silent(_WIDTH, 3 * len(sorts))
-        )
+        self.trunk = nn.Sequential(nn.ReLU(), nn.Linear(_WIDTH, _WIDTH), nn.ReLU())
+        self.last = silent(_WIDTH, 3 * len(sorts))
+        self.locations = nn.Parameter(torch.zeros(_WIDTH, len(sorts)))
         # A column's own past values reach its estimate directly, so that it can follow them out of range.
         self.carry = nn.Parameter(torch.zeros(KINDS, MARK_BLOCKS * STATISTICS, self.tracked))
 
     def forward(self, inputs: Embedded, kinds: Tensor, statistics: Tensor) -> Expected:
         statistics = statistics.flatten(1, 2) * self.uses_history
         hidden = self.first(inputs)[:, 0] + self.kinds[kinds] + self.statistics(statistics.asinh().flatten(1))
-        center, log_scale, presence = self.rest(hidden).chunk(3, dim=1)
+        hidden = self.trunk(hidden)
+        center, log_scale, presence = self.last(hidden).chunk(3, dim=1)
         carried = functional.pad(
             (self.carry[kinds] * statistics).sum(dim=1), (0, center.shape[1] - self.tracked)
         )
-        return Expected(center + carried, log_scale.clamp(-6, 4), presence)
+        center = center + carried
+        of_skewed = torch.addmm(self.intercept.asinh(), hidden, self.locations)
+        return Expected(
+            center, torch.where(self.slope > 0, of_skewed, center.detach()), log_scale.clamp(-6, 4), presence
+        )
 
     def means(self, expected: Expected) -> Tensor:
         """Each column's expected value: a standardised number or a probability."""
@@ -61,7 +76,8 @@ class Marks(nn.Module):
 
     def surprise(self, expected: Expected, values: Tensor) -> Tensor:
         """For each column, the negative log likelihood of its value, less a number's normalising term."""
-        deviations = (values - expected.center) / expected.log_scale.exp()
+        warped = torch.where(self.slope > 0, (values * self.slope + self.intercept).asinh(), values)
+        deviations = (warped - expected.location) / expected.log_scale.exp()
         of_boolean = functional.binary_cross_entropy_with_logits(expected.center, values, reduction="none")
         surprise = torch.where(self.numeric, deviations.square() / 2, of_boolean)
         for span in self.texts:
@@ -69,12 +85,9 @@ class Marks(nn.Module):
         return surprise
 
     def loss(self, expected: Expected, values: Tensor, present: Tensor) -> Tensor:
-        """The negative log likelihood [events], with each number's mean fitted as if its scale were 1."""
-        fixed_mean = expected._replace(
-            center=torch.where(self.numeric, expected.center.detach(), expected.center)
-        )
+        """The negative log likelihood [events], and each number's squared error, which fits its mean."""
         of_numbers = (values - expected.center).square() / 2 + expected.log_scale
-        of_values = self.surprise(fixed_mean, values) + self.numeric * of_numbers
+        of_values = self.surprise(expected, values) + self.numeric * of_numbers
         of_presence = functional.binary_cross_entropy_with_logits(
             expected.presence, present.float(), reduction="none"
         )

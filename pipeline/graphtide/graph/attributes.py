@@ -18,6 +18,7 @@ SORTS: tuple[Sort, ...] = ("number", "boolean", "text", "vector")
 SPARE_COLUMNS = 8
 MAX_CATEGORIES = 31
 MAX_COLUMNS = 1024
+_SKEWED = 1.5
 _MAX_DEVIATIONS = 100.0
 _MAX_MAGNITUDE = 1e150  # its square is still finite
 
@@ -32,6 +33,9 @@ class Field(BaseModel):
     center: tuple[float, ...]  # one for each column
     scale: tuple[float, ...]
     categories: tuple[str, ...] = ()  # a last column stands for every other text
+    knee: float = (
+        0.0  # of a number with a long tail, such as an amount: past this size, ratios are what matter
+    )
 
     @property
     def width(self) -> int:
@@ -186,5 +190,9 @@ def _fitted_field(name: str, sort: Sort, values: pa.Array) -> Field:
         count, values = len(values), values.flatten()
     numbers = strings(values).astype(np.float64).clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE).reshape(count, -1)
     deviation = numbers.std(axis=0)
-    scale = np.where(deviation > 0, deviation, 1.0)
-    return Field(name=name, sort=sort, center=tuple(numbers.mean(axis=0)), scale=tuple(scale))
+    center, scale = numbers.mean(axis=0), np.where(deviation > 0, deviation, 1.0)
+    is_skewed = (
+        sort == "number" and numbers.min() >= 0 and (((numbers - center) / scale) ** 3).mean() > _SKEWED
+    )
+    knee = float(np.quantile(numbers[numbers > 0], 0.01)) if is_skewed else 0.0
+    return Field(name=name, sort=sort, center=tuple(center), scale=tuple(scale), knee=knee)

@@ -18,10 +18,10 @@ from graphtide.training.examples import Lesson
 from graphtide.training.losses import losses
 
 BATCH = 128
-_HEAD_RATE, _CELL_RATE, _WEIGHT_DECAY = 4e-3, 2e-2, 0.05
-_EPOCHS, _LEAST_STEPS, _MOST_STEPS = 6, 600, 4000
-_ROUNDS, _CELL_STEPS_A_ROUND, _PATIENCE = 8, 5, 3
-_LATEST_ODDS = 4.0  # of the last example against the first: streams drift, and the model serves what follows
+_HEAD_RATE, _CELL_RATE = 4e-3, 2e-2
+_EPOCHS, _LEAST_STEPS, _MOST_STEPS = 5, 600, 2400
+_ROUNDS, _CELL_STEPS_A_ROUND, _PATIENCE = 8, 3, 3
+_LATEST_ODDS = 16.0  # of the last example against the first, since streams drift
 _MOST_VALIDATED = 5000
 _GRADIENT_LIMIT = 20.0  # loose: clipping the rare heavy negative would bias every rate upward
 
@@ -51,11 +51,7 @@ class Descent:
         # What is validated and kept is a running average of the weights, which is steadier than any one step.
         self.average = copy.deepcopy(network).requires_grad_(False)
         self.weights, self.averaged = (_head_weights(each) for each in (network, self.average))
-        groups: list[dict[str, Any]] = [
-            {"params": [weights for weights in self.weights if weights.ndim > 1]},
-            {"params": [weights for weights in self.weights if weights.ndim <= 1], "weight_decay": 0},
-        ]
-        self.heads = torch.optim.AdamW(groups, _HEAD_RATE, weight_decay=_WEIGHT_DECAY, fused=True)
+        self.heads = torch.optim.AdamW(_decay_groups(network, len(lesson.training)), fused=True)
         self.cell = torch.optim.Adam(network.embedder.parameters(), _CELL_RATE, betas=(0.8, 0.95), fused=True)
         self.queue: list[Tensor] = []
         self.step = 0
@@ -149,3 +145,14 @@ class Descent:
 
 def _head_weights(network: Network) -> list[Tensor]:
     return [weights for name, weights in network.named_parameters() if not name.startswith("embedder.")]
+
+
+def _decay_groups(network: Network, examples: int) -> list[dict[str, Any]]:
+    """Pairs and waits would memorise who did what and when. The other heads must fit rare kinds."""
+    strong = min(800 / planned_steps(examples, 1), 0.7)
+    groups: dict[float, list[Tensor]] = {}
+    for name, weights in network.named_parameters():
+        if not name.startswith("embedder."):
+            decay = strong if name.startswith(("pair_scores.", "waits.")) else 0.05
+            groups.setdefault(decay * (weights.ndim > 1), []).append(weights)
+    return [{"params": weights, "weight_decay": decay} for decay, weights in groups.items()]

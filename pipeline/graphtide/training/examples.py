@@ -39,7 +39,6 @@ class Examples(NamedTuple):
     has_rivals: Tensor
     rivals: Targets
     rival_weights: Tensor
-    emphasis: Tensor  # of the event's choice of partner
     nodes: Sources  # [events, 1 + NODE_SAMPLES, ...]: the source just after the event, then the samples
     node_exposure: Tensor  # [events, NODE_SAMPLES]
     edge_sources: Sources
@@ -113,7 +112,6 @@ def collect(
         has_rivals=torch.from_numpy(IS_PARTNER_KIND[observed.kinds] & (np.diff(seen.offsets) > 0)),
         rivals=Targets.of(negatives.rivals, RIVALS),
         rival_weights=torch.from_numpy(negatives.rival_weights).view(-1, RIVALS),
-        emphasis=torch.from_numpy(_emphasis(admitted)[rows]),
         nodes=Sources(*(tensor.unflatten(0, node_times.shape) for tensor in node_sources)),
         node_exposure=torch.from_numpy(negatives.node_weights.reshape(-1, NODE_SAMPLES) * seconds[:, :-1]),
         edge_sources=Sources.of(negatives.edge_sources, times[:, -1] + to_stated[:, 0], edge_relations),
@@ -131,15 +129,6 @@ def collect(
     ends_late = (own_next > clock[max(validation_from - 1, 0)]) & (own_next <= clock[-1])
     late_waits = np.where(ends_late, np.round((own_next - clock[rows]) / design.resolution), np.inf)
     return Lesson(script, examples, training, validation, late_waits, seen, observed)
-
-
-def _emphasis(admitted: Admitted) -> np.ndarray:
-    """A source's events at one timestamp are nearer to one choice than to many, and would be memorised."""
-    events = admitted.events
-    moment = np.cumsum(np.diff(events.time, prepend=0) != 0) << 32 | events.slots[events.offsets[:-1]]
-    _, group, sizes = np.unique(moment, return_inverse=True, return_counts=True)
-    emphasis = sizes[group] ** -0.5
-    return (emphasis / emphasis.mean()).astype(np.float32)
 
 
 def _side_by_side(first: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:

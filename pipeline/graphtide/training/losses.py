@@ -89,7 +89,7 @@ def _shares(network: Network, table: Tensor, examples: Examples, kind: Kind) -> 
         return (RHO * mean - log_shares[:, 0]).sum()
     log_total = (log_shares + rival_weights(examples, kind)[rows].log()).logsumexp(dim=1)
     unnormalised = log_total.clamp(max=10).expm1() - log_total
-    return (log_total - log_shares[:, 0] + _NORMALISING * unnormalised) @ examples.emphasis[rows]
+    return (log_total - log_shares[:, 0] + _NORMALISING * unnormalised).sum()
 
 
 def observed_edges(examples: Examples, kind: Kind) -> Tensor:
