@@ -3,11 +3,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from graphtide.beliefs import BeliefEngine, BeliefModel, train_beliefs
+from graphtide.beliefs import BeliefEngine, BeliefModel, train_beliefs, untrained
 from graphtide.beliefs.options import BeliefError
 from graphtide.beliefs.training import _Training, belief_loss
 from graphtide.evaluation.beliefs import evaluate_beliefs
@@ -126,37 +127,47 @@ def test_silence_is_no_class_when_most_are_labelled_or_both_were_reported(paymen
     assert classes_taught(lambda label: label.value == "genuine", None) == {0}
 
 
-def _on_shards(model, events, count, exchange):
-    engines, beliefs = [BeliefEngine(model, shard=Shard(index, count)) for index in range(count)], []
-    for first in range(0, len(events), 1000):
-        batch = events.slice(first, 1000)
-        members, rows = (
-            batch["participants"].flatten(),
-            batch["participants"].value_parent_indices().to_numpy(),
-        )
-        homes = owners(members.field("type"), members.field("id"), count)
-        for index, engine in enumerate(engines):
-            touched = np.isin(np.arange(len(batch)), rows[homes == index])
-            beliefs.append(engine.process(batch.filter(touched | (batch["kind"].to_numpy() == Kind.LABEL))))
-        for index, payload in [each for engine in engines for each in engine.summaries().items()] * exchange:
-            engines[index].absorb(payload)
-    return engines, beliefs
+def _exchange(engines):
+    for index, payload in [each for engine in engines for each in engine.summaries().items()]:
+        engines[index].absorb(payload)
 
 
-def test_summaries_carry_risk_across_shards(payments):
-    model, past, future, fraud = payments
-    later = [each.participants[2].id for each in future if not isinstance(each, Label)]
-    precision = {}
-    for count, exchange in ((1, False), (4, True), (4, False)):
-        engines, beliefs = _on_shards(model, to_batch(past + future), count, exchange)
-        found = [each for piece in beliefs for each in chances(piece, "payment").items()]
-        assert len(found) == len(fraud), "each payment is scored on exactly one shard"
-        stated = dict(found)
-        precision[count, exchange] = average_precision_score(
-            *zip(*((fraud[each], stated[each]) for each in later), strict=True)
-        )
-    assert max(engine.sizes()["belief_entities"] for engine in engines) < 0.7 * len(fraud)
-    assert precision[4, True] > 0.9 * precision[1, False] > precision[4, False]
+def _deal(engines, batch):
+    """Each shard's beliefs about the rows that touch its entities. Labels go to all."""
+    participants, is_label = batch["participants"], batch["kind"].to_numpy() == Kind.LABEL
+    members, rows = participants.flatten(), participants.value_parent_indices().to_numpy()
+    homes = owners(members.field("type"), members.field("id"), len(engines))
+    return [
+        engine.process(batch.filter(is_label | np.isin(np.arange(len(batch)), rows[homes == index])))
+        for index, engine in enumerate(engines)
+    ]
+
+
+def test_summaries_carry_a_label_through_a_host_on_a_third_shard():
+    def owned_by(shard, kind):
+        ids = pa.array(map(str, range(50)))
+        return Entity(kind, str(owners(pa.repeat(kind, 50), ids, 3).tolist().index(shard)))
+
+    model, ann, cat, host = untrained(ONTOLOGY), owned_by(0, "user"), owned_by(1, "user"), owned_by(2, "host")
+    whole, engines = BeliefEngine(model), [BeliefEngine(model, shard=Shard(index, 3)) for index in range(3)]
+    steps = [[meeting(0, cat, host), meeting(1, ann, host)]]
+    steps += [[Label(cat, "team", value, time=2)] for value in ("red", "blue", None)]
+    for step, batch in enumerate(map(to_batch, steps)):
+        whole.replay(batch)
+        _deal(engines, batch)
+        expected = pytest.approx(chance(whole, ann, "red"), abs=1e-5)
+        assert not step or chance(engines[0], ann, "red") != expected
+        _exchange(engines)
+        assert chance(engines[0], ann, "red") == expected
+        assert not any(engine.summaries() for engine in engines)
+
+
+def test_each_payment_is_scored_on_one_shard_and_kept_on_few(payments):
+    model, past, _, _ = payments
+    engines = [BeliefEngine(model, shard=Shard(index, 4)) for index in range(4)]
+    scored = [each for beliefs in _deal(engines, to_batch(past)) for each in chances(beliefs, "payment")]
+    assert sorted(map(int, scored)) == list(range(sum(not isinstance(each, Label) for each in past)))
+    assert max(engine.sizes()["belief_entities"] for engine in engines) < 0.7 * len(scored)
 
 
 def test_a_warm_start_switches_in_place_and_leaves_its_start_alone(payments):
