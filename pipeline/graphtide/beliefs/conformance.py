@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ def conforming_plugin(path: str, base: type) -> Any:
         raise BeliefError(
             f"beliefs.plugins: {path!r} must be a subclass of {base.__module__}.{base.__name__}"
         )
-    check(part)
+    check(cast(Any, part))
     return part
 
 
@@ -95,7 +95,8 @@ def _check_time(part: type) -> None:
     together = _check_module(module, (5, _WIDTH), (update, elapsed, initial), (rows, module.state_width))
     alone = [module(update[[row]], elapsed[[row]], initial[[row]]) for row in range(rows)]
     _require(_same(torch.cat(alone), together), "a row must not depend on the other rows")
-    previous, states = np.maximum(np.arange(rows) - 3, -1), []  # three entities take turns
+    previous = np.maximum(np.arange(rows) - 3, -1)  # three entities take turns
+    states: list[Tensor] = []
     for row, earlier in enumerate(previous):
         states.append(
             module(update[[row]], elapsed[[row]], initial[[row]] if earlier < 0 else states[earlier])

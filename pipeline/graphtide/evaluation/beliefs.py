@@ -57,8 +57,9 @@ def evaluate_beliefs(
         if label_delay and len(labels.target.classes) == 2:
             found = _as_it_happens(stream, labels, train, test_from, report)
         for result in found or _five_runs(stream, labels, train, report):
-            several = len(labelled) > 1 and isinstance(result, Measure)
-            results.append(replace(result, name=f"{result.name}_{labels.name}") if several else result)  # type: ignore[union-attr, call-arg]
+            if len(labelled) > 1 and isinstance(result, Measure):
+                result = replace(result, name=f"{result.name}_{labels.name}")
+            results.append(result)
     return results
 
 
@@ -163,7 +164,7 @@ def _at_the_end(
     for name in names:
         answer = engine.answer(Query(Question.BELIEF, (entity_of(name),), relation=labels.name, top=0))
         stated = {each.name: each.score for each in answer.ranked}
-        rows.append([stated[each] for each in labels.target.classes] or [answer.value])
+        rows.append([stated[each] for each in labels.target.classes] if stated else np.array([answer.value]))
     return np.array(rows)
 
 
