@@ -1,6 +1,7 @@
 """Many shards, and rebuilds, on the real broker."""
 
 import pytest
+from typer.testing import CliRunner
 
 from graphtide import Client
 from graphtide.client.dead_letters import read_dead_letters
@@ -13,8 +14,10 @@ from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import MICROSECONDS, Entity, Kind
 from graphtide_schemas.queries import Query, Question
 from graphtide_schemas.records import Interaction
+from graphtide_workers.cli import build_app
 from graphtide_workers.deployment import join
 from graphtide_workers.pipeline import Pipeline
+from graphtide_workers.process import variables_for
 from graphtide_workers.rebuild import start_generation
 from tests.support.topics import write_values
 from tests.support.waiting import wait_until
@@ -150,3 +153,16 @@ def test_the_wrong_database_is_refused_and_a_lost_one_can_be_rebuilt(broker, pre
     assert_same_predictions(
         read_predictions(empty), Engine(world_model()).process(world().events.slice(0, 200))
     )
+
+
+def test_the_rebuild_command_makes_the_state_before_it_returns(broker, prefix, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = worker_settings(broker, prefix, tmp_path)
+    join(settings, None)
+    publish(settings, to_batch(Interaction.between(f"u{n}", "v", time=n) for n in range(20)))
+    command = ["rebuild", "--shards", "2"]
+    CliRunner().invoke(build_app(), command, env=variables_for(settings), catch_exceptions=False)
+    pipeline = Pipeline.existing(settings)
+    assert all(pipeline.snapshots(f"shard-{shard}").latest_notes()["offset"] for shard in range(2))
+    assert len(read_predictions(settings)) == 20
+    assert all(path.name.startswith("graphtide.db") for path in tmp_path.iterdir())

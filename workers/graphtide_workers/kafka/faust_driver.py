@@ -63,6 +63,9 @@ class BatchApp(faust.App):
     def _new_transport(self) -> "_Transport":
         return _Transport(self.conf.broker_consumer, self, loop=self.loop)
 
+    def _create_directories(self) -> None:
+        pass  # for tables, of which there are none
+
     async def _producer_flush(self, on_timeout: Any) -> None:
         pass
 
