@@ -25,8 +25,9 @@ class Burst(NamedTuple):
     words: str
 
 
-_HOUR, _TEN_DAYS = DECAY_SECONDS.index(3600), DECAY_SECONDS.index(864_000)
+_MINUTES, _HOUR, _TEN_DAYS = map(DECAY_SECONDS.index, (120, 3600, 864_000))
 BURSTS = (
+    Burst(SOURCE_BURST, _MINUTES, 0.1, "this sender's usual rate, over two minutes"),
     Burst(SOURCE_BURST, _HOUR, 0.1, "this sender's usual rate"),
     Burst(SOURCE_BURST, _TEN_DAYS, 0.5, "this sender's usual rate, over ten days"),
     Burst(PAIR_BURST, _HOUR, 0.5, "the usual rate between these two"),
@@ -35,8 +36,8 @@ BURSTS = (
 PARTNER, TIMING, RELATION, ATTRIBUTES, FIRST_BURST = range(5)
 EVIDENCE = FIRST_BURST + len(BURSTS)
 # Most evidence counts only past a rarity: a mildly unlikely partner is everyday noise.
-_COUNTS_FROM = np.array([5.0, 0.0, 4.0, 3.0, 0.0, 2.5, 5.0, 5.0])
-_WEIGHTS = np.array([1.0, 0.2, 1.0, 2.0, 1.0, 0.7, 1.0, 1.0])
+_COUNTS_FROM = np.array([4.0, 0.0, 4.0, 3.0, 2.0, 0.0, 2.5, 4.0, 3.0])
+_WEIGHTS = np.array([1.0, 0.2, 2.0, 3.0, 2.0, 1.0, 0.7, 0.2, 1.0])
 _COUNTERS, _SCALES, _EMPHASES, _ = map(np.array, zip(*BURSTS, strict=True))
 _KNOTS = 64
 _BEYOND_LAST_KNOT = 10  # training events; past them the tail is extrapolated

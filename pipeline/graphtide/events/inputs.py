@@ -15,6 +15,7 @@ from graphtide.graph.readings import (
     NODE_ROW,
     PAIR_ROW,
     SOURCE_FEATURES,
+    TRAFFIC,
     TYPE,
     Readings,
     target_features,
@@ -51,6 +52,9 @@ class Sources(NamedTuple):
 
     def take(self, rows: Tensor) -> "Sources":
         return Sources(*(tensor.index_select(0, rows) for tensor in self))
+
+    def grouped(self, each: int) -> "Sources":
+        return Sources(*(tensor.unflatten(0, (len(tensor) // each, each)) for tensor in self))
 
     def to(self, device: torch.device) -> "Sources":
         return Sources(*(tensor.to(device) for tensor in self))
@@ -146,6 +150,11 @@ class SourceLayer(nn.Module):
         self.types = nn.Parameter(torch.zeros(design.layout.types.size, width))
         self.state = _state_weights(design, STATE, width)
         self.register_buffer("bounds", torch.tensor([[-1.0], [100.0]]).repeat(1, SOURCE_COLUMNS))
+
+    def overlook_stream(self) -> None:
+        """For a head that would memorise on which days things happened. The time of day stays."""
+        self.features.scale[TRAFFIC:SOURCE_FEATURES] = 0
+        self.features.scale[SOURCE_FEATURES + CALENDAR // 2 :] = 0
 
     def forward(self, inputs: Embedded, typed: Tensor | None = None) -> Tensor:
         types = inputs.sources.links[:, TYPE]

@@ -12,8 +12,9 @@ from graphtide.events.network import Network
 from graphtide.events.waits import QUANTILES, bin_probabilities
 from graphtide.training.examples import Lesson
 from graphtide.training.losses import flat
+from graphtide_schemas.kinds import MICROSECONDS
 
-_FEWEST_WAITS = 200
+_FEWEST_WAITS, _ENOUGH_WAITS = 200, 1500
 _WIDEST = 0.002  # a level stays this far from 0 and 1
 
 
@@ -25,8 +26,12 @@ def calibrate(network: Network, lesson: Lesson, random: np.random.Generator) -> 
     # The later half, since a stream's first events are all novel.
     network.calibration.fit(case.evidence[rows[len(rows) // 2 :]])
     rows = rows[np.isfinite(lesson.late_waits[rows])]
+    ended = lesson.seen.age[rows] + lesson.late_waits[rows] * network.design.resolution / MICROSECONDS
+    rows = rows[np.argsort(-ended, kind="stable")]
     for kind in range(KINDS):
         chosen = rows[lesson.observed.kinds[rows] == kind]
+        # Rates drift, so the waits that ended last say most about those to come.
+        chosen = chosen[: max(len(chosen) // 4, _ENOUGH_WAITS)]
         if len(chosen) >= _FEWEST_WAITS:
             levels = np.quantile(_levels_reached(network, table, lesson, chosen, random), QUANTILES)
             network.waits.levels[kind] = torch.from_numpy(levels.clip(_WIDEST, 1 - _WIDEST))

@@ -21,7 +21,7 @@ from graphtide.graph.tape import Tape
 from graphtide.graph.timeline import BEFORE_ALL
 from graphtide.graph.walk import Observations
 from graphtide.options import Shard
-from graphtide.training.sampling import NODE_SAMPLES, RIVALS, Negatives, walk_and_sample
+from graphtide.training.sampling import EDGE_SAMPLES, NODE_SAMPLES, RIVALS, Negatives, walk_and_sample
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
 MAX_EXAMPLES = 120_000
@@ -41,7 +41,7 @@ class Examples(NamedTuple):
     rival_weights: Tensor
     nodes: Sources  # [events, 1 + NODE_SAMPLES, ...]: the source just after the event, then the samples
     node_exposure: Tensor  # [events, NODE_SAMPLES]
-    edge_sources: Sources
+    edge_sources: Sources  # [events, edge samples, ...]
     edge_targets: Targets
     edge_exposure: Tensor
     waits: Tensor  # [events, 1 + NODE_SAMPLES, KINDS]: steps to their next events, or inf
@@ -83,8 +83,11 @@ def collect(
     rows, clock = wanted.nonzero()[0], admitted.events.time
     times, seconds = _sample_times(clock, rows, earlier_time, design.resolution, random)
     seen = Observations.blank(admitted.events, wanted, design.layout, True, 0)
-    negatives = _blank_negatives(times, design, random)
-    tape = Tape.with_room(len(admitted.events.slots), seen.readings + len(rows) * (RIVALS + NODE_SAMPLES + 2))
+    edges = EDGE_SAMPLES if Kind.ADD_EDGE in admitted.events.kind or state.sizes()["live_edges"] else 1
+    negatives = _blank_negatives(times, edges, design, random)
+    tape = Tape.with_room(
+        len(admitted.events.slots), seen.readings + len(rows) * (RIVALS + NODE_SAMPLES + 2 * edges)
+    )
     walk_and_sample(
         state.graph, tape, Paths.empty(), admitted.events, seen, negatives, design.foresight, earlier_nodes
     )
@@ -102,6 +105,7 @@ def collect(
         next_times <= ends[..., None], (next_times - node_times[..., None]) / design.resolution, np.inf
     )
     edge_relations = design.layout.relations.of(state.relations.names)[negatives.edge_relations]
+    edge_times = (times[:, -1] + to_stated[:, 0]).repeat(edges)
     examples = Examples(
         kinds=torch.from_numpy(observed.kinds),
         sources=observed.sources,
@@ -112,11 +116,11 @@ def collect(
         has_rivals=torch.from_numpy(IS_PARTNER_KIND[observed.kinds] & (np.diff(seen.offsets) > 0)),
         rivals=Targets.of(negatives.rivals, RIVALS),
         rival_weights=torch.from_numpy(negatives.rival_weights).view(-1, RIVALS),
-        nodes=Sources(*(tensor.unflatten(0, node_times.shape) for tensor in node_sources)),
+        nodes=node_sources.grouped(1 + NODE_SAMPLES),
         node_exposure=torch.from_numpy(negatives.node_weights.reshape(-1, NODE_SAMPLES) * seconds[:, :-1]),
-        edge_sources=Sources.of(negatives.edge_sources, times[:, -1] + to_stated[:, 0], edge_relations),
-        edge_targets=Targets.of(negatives.edge_targets),
-        edge_exposure=torch.from_numpy(negatives.edge_weights * seconds[:, -1]),
+        edge_sources=Sources.of(negatives.edge_sources, edge_times, edge_relations).grouped(edges),
+        edge_targets=Targets.of(negatives.edge_targets, edges),
+        edge_exposure=torch.from_numpy(negatives.edge_weights.reshape(-1, edges) * seconds[:, -1:] / edges),
         waits=torch.from_numpy(1 + waits.round()).float(),
         watched=torch.from_numpy(1 + ((ends - node_times) / design.resolution).round()).float(),
     )
@@ -138,7 +142,7 @@ def _side_by_side(first: np.ndarray, others: np.ndarray, count: int) -> np.ndarr
     )
 
 
-def _blank_negatives(times: np.ndarray, design: Design, random: np.random.Generator) -> Negatives:
+def _blank_negatives(times: np.ndarray, edges: int, design: Design, random: np.random.Generator) -> Negatives:
     count, columns = len(times), target_features(design.layout)
     return Negatives(
         rivals=Readings.blank(count * RIVALS, columns),
@@ -146,10 +150,10 @@ def _blank_negatives(times: np.ndarray, design: Design, random: np.random.Genera
         times=times,
         nodes=Readings.blank(count * NODE_SAMPLES, SOURCE_FEATURES),
         node_weights=np.zeros(count * NODE_SAMPLES, np.float32),
-        edge_sources=Readings.blank(count, SOURCE_FEATURES),
-        edge_targets=Readings.blank(count, columns),
-        edge_weights=np.zeros(count, np.float32),
-        edge_relations=np.zeros(count, np.int32),
+        edge_sources=Readings.blank(count * edges, SOURCE_FEATURES),
+        edge_targets=Readings.blank(count * edges, columns),
+        edge_weights=np.zeros(count * edges, np.float32),
+        edge_relations=np.zeros(count * edges, np.int32),
         draws=random.integers(2**62, size=1),
     )
 

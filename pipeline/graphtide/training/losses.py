@@ -99,16 +99,14 @@ def observed_edges(examples: Examples, kind: Kind) -> Tensor:
 
 def _edge_rates(network: Network, table: Tensor, examples: Examples, kind: Kind) -> Tensor:
     rows = observed_edges(examples, kind)
-    sources, targets = (
-        [examples.sources.take(rows), examples.edge_sources],
-        [examples.targets.take(rows), examples.edge_targets],
-    )
-    exposures = examples.edge_exposure
+    live = Targets(*(tensor.flatten(0, 1)[:, None] for tensor in examples.edge_targets))
+    sources = [examples.sources.take(rows), flat(examples.edge_sources)]
+    targets, exposures = [examples.targets.take(rows), live], examples.edge_exposure.flatten()
     if network.design.literal:
         # The non-logical negative: an edge to nobody.
-        sources.append(examples.edge_sources)
-        targets.append(Targets(*map(torch.zeros_like, examples.edge_targets)))
-        exposures = (RHO / 2 * (exposures > 0)).repeat(2)
+        sources.append(sources[1])
+        targets.append(Targets(*map(torch.zeros_like, live)))
+        exposures = (RHO / 2 / examples.edge_exposure.shape[1] * (exposures > 0)).repeat(2)
     inputs = embed(
         table,
         Sources(*map(torch.cat, zip(*sources, strict=True))),

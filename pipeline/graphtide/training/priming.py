@@ -35,7 +35,7 @@ def _fit_inputs(network: Network, sample: Examples) -> None:
     nodes = losses.flat(sample.nodes)
     sources = torch.cat([sample.sources.features, nodes.features[nodes.links[:, SLOT] != STRANGER]])
     rivals = sample.rivals.features[::4][sample.rival_weights[::4] > 0]
-    edges = sample.edge_targets.features[sample.edge_exposure > 0, 0]
+    edges = sample.edge_targets.features[sample.edge_exposure > 0]
     targets = torch.cat([rivals, edges, sample.targets.features[:, 0]])
     of_sources, of_targets = (torch.std_mean(part, dim=0, correction=0) for part in (sources, targets))
     low, high = sources.aminmax(dim=0)

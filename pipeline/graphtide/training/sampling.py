@@ -16,6 +16,7 @@ from graphtide.graph.walk import Foresight, Observations, apply_and_read, read_b
 
 RIVALS = 40  # for each event with a partner: that partner, then any newcomer, then others
 NODE_SAMPLES = 4  # for each event: newcomers, a node just seen, one lately seen, and any other
+EDGE_SAMPLES = 8  # for each event, in a stream with lasting edges
 _JUST_SEEN = 4
 _RING_HEAD, _RING_TAIL, _RECENT, _TWO_HOP = 8, 6, 8, 6
 _NEVER_CHOSEN_ODDS = 0.125
@@ -27,10 +28,10 @@ class Negatives(NamedTuple):
 
     rivals: Readings  # [events * RIVALS], targets for Observations.source
     rival_weights: np.ndarray
-    times: np.ndarray  # [events, NODE_SAMPLES + 1]: when the nodes and then the edge are read
+    times: np.ndarray  # [events, NODE_SAMPLES + 1]: when the nodes and then the edges are read
     nodes: Readings  # [events * NODE_SAMPLES]
     node_weights: np.ndarray
-    edge_sources: Readings  # [events]: a live edge
+    edge_sources: Readings  # [events * edge samples]: live edges
     edge_targets: Readings
     edge_weights: np.ndarray
     edge_relations: np.ndarray
@@ -52,7 +53,9 @@ def walk_and_sample(
             if end > first + 1 and events.kind[event] in (ADD_EDGE, INTERACTION):
                 _sample_rivals(graph, tape, paths, events, event, seen, negatives, node_count)
             _sample_nodes(graph, tape, negatives, index, node_count)
-            _sample_edge(graph, tape, paths, negatives, index)
+            each = len(negatives.edge_weights) // len(negatives.times)
+            for row in range(index * each, (index + 1) * each):
+                _sample_edge(graph, tape, paths, negatives, row, negatives.times[index, NODE_SAMPLES])
         apply_and_read(graph, tape, paths, events, event, seen, foresight)
 
 
@@ -125,8 +128,7 @@ def _sample_nodes(graph: Graph, tape: Tape, negatives: Negatives, index: int, no
 
 
 @inner
-def _sample_edge(graph: Graph, tape: Tape, paths: Paths, negatives: Negatives, index: int) -> None:
-    time = negatives.times[index, NODE_SAMPLES]
+def _sample_edge(graph: Graph, tape: Tape, paths: Paths, negatives: Negatives, index: int, time: int) -> None:
     live_edges = value_before(graph.nodes, ORIGIN, time, DEGREE)
     for _ in range(_ATTEMPTS if live_edges else 0):
         pair = int(_draw(negatives) * graph.pair_index.filled[0])
