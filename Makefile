@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test faults lint install
 
 demo: install
 	$(BIN)/graphtide demo
 
 test: install
 	$(BIN)/pytest
+
+faults: install
+	$(BIN)/python -m tests.faults.run
 
 lint: install
 	$(BIN)/ruff check .
