@@ -52,7 +52,7 @@ class Tape(NamedTuple):
         updates, first = self.counts[UPDATES], len(self.loaded) - self.counts[LOADED]
         assert first >= 0, "the walk copied more embeddings than the tape had room for"
         planned = (array[:updates] for array in (self.reads, self.event, self.role, self.slot, self.drivers))
-        return self._make([*planned, self.loaded[first:], self.owners[first:], self.counts])
+        return Tape._make([*planned, self.loaded[first:], self.owners[first:], self.counts])
 
 
 @inlined

@@ -48,12 +48,12 @@ class Examples(NamedTuple):
     watched: Tensor  # [events, 1 + NODE_SAMPLES]: for how many steps they were watched
 
     def take(self, rows: Tensor) -> "Examples":
-        return self._make(
+        return Examples._make(
             part.index_select(0, rows) if isinstance(part, Tensor) else part.take(rows) for part in self
         )
 
     def to(self, device: torch.device) -> "Examples":
-        return self._make(part.to(device) for part in self)
+        return Examples._make(part.to(device) for part in self)
 
 
 class Lesson(NamedTuple):

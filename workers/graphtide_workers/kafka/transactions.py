@@ -22,6 +22,7 @@ class Transactions:
                 **client_config(kafka),
                 "transactional.id": name,
                 "transaction.timeout.ms": 9000,  # an open transaction holds readers up
+                "max.in.flight.requests.per.connection": 1,  # or a refused first request could be overtaken
                 "partitioner": "murmur2_random",
                 "compression.type": "lz4",
                 "message.max.bytes": MAX_MESSAGE_BYTES,
