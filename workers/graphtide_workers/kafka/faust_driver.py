@@ -12,7 +12,7 @@ from typing import Any
 import faust
 from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.errors import OffsetOutOfRangeError
+from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
@@ -107,6 +107,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
         try:
             with consumer._subscription.fetch_context():
                 found = await consumer._fetcher.fetched_records(set(feeds), timeout=_POLL_SECONDS)
+        except NoOffsetForPartitionError:
+            return {}  # after a rebalance it looked for this group's offsets, which the feeds stand in for
         except OffsetOutOfRangeError as error:
             ((partition, offset),) = error.args[0].items()
             raise LogExpired(partition.topic, partition.partition, offset) from None
