@@ -8,6 +8,9 @@ import pytest
 from graphtide_workers.broker import LocalBroker
 from tests.support.postgres import LocalPostgres, postgres_programs
 
+# As the workers run. On small tensors more threads only spin, and starve the servers under test.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 
 @pytest.fixture(scope="session")
 def broker():
