@@ -41,6 +41,7 @@ _WEIGHTS = np.array([1.0, 0.2, 2.0, 3.0, 2.0, 1.0, 0.7, 0.2, 1.0])
 _COUNTERS, _SCALES, _EMPHASES, _ = map(np.array, zip(*BURSTS, strict=True))
 _KNOTS = 64
 _BEYOND_LAST_KNOT = 10  # training events; past them the tail is extrapolated
+_SUM_REACH = 6.0  # a short training stream must still reach 0.999 once in 1,000 events
 NO_BURST = -50.0
 
 
@@ -67,21 +68,23 @@ class Calibration(nn.Module):
 
     def contributions(self, evidence: np.ndarray) -> np.ndarray:
         """[events, EVIDENCE]: what each piece of evidence adds to the sum."""
-        return (self._rarities(evidence, slice(-1)) - _COUNTS_FROM).clip(0) * _WEIGHTS
+        return (self._rarities(evidence, slice(-1), 1.0) - _COUNTS_FROM).clip(0) * _WEIGHTS
 
     def percentiles(self, contributions: np.ndarray) -> np.ndarray:
         if not self.top:
             return np.full(len(contributions), 0.5)
-        return -np.expm1(-self._rarities(contributions.sum(axis=1, keepdims=True), slice(-1, None))[:, 0])
+        return -np.expm1(
+            -self._rarities(contributions.sum(axis=1, keepdims=True), slice(-1, None), _SUM_REACH)[:, 0]
+        )
 
-    def _rarities(self, values: np.ndarray, rows: slice) -> np.ndarray:
+    def _rarities(self, values: np.ndarray, rows: slice, reach: float) -> np.ndarray:
         rarities = np.array(values, np.float64)
-        _to_rarities(rarities, self.knots.numpy()[rows], float(self.top) / (_KNOTS - 1))
+        _to_rarities(rarities, self.knots.numpy()[rows], float(self.top) / (_KNOTS - 1), reach)
         return rarities
 
 
 @kernel
-def _to_rarities(values: np.ndarray, knots: np.ndarray, step: float) -> None:
+def _to_rarities(values: np.ndarray, knots: np.ndarray, step: float, reach: float) -> None:
     for column in range(len(knots)):
         points = knots[column]
         slope = max(points[-1] - points[-9], 0.1) / (8 * step + 1e-9)
@@ -90,8 +93,10 @@ def _to_rarities(values: np.ndarray, knots: np.ndarray, step: float) -> None:
             for point in points:
                 above += point < value
             if above == _KNOTS:
-                # Logarithmic, so that the percentile keeps telling extremes apart instead of rounding to 1.
-                values[row, column] = step * (_KNOTS - 1) + math.log1p((value - points[-1]) / slope)
+                # Linear for about `reach`, then logarithmic, so that a percentile never rounds to 1.
+                values[row, column] = step * (_KNOTS - 1) + reach * math.log1p(
+                    (value - points[-1]) / slope / reach
+                )
             elif above:
                 values[row, column] = step * (
                     above - (points[above] - value) / (points[above] - points[above - 1])

@@ -49,7 +49,7 @@ def _lines(row: dict[str, Any]) -> list[str]:
         partners = ", ".join(f"{_name(each)} {each['probability']:.0%}" for each in row["next_partners"][:2])
         wait = f"; in about {_span(row['next_time']['median'])}" if row["next_time"] else ""
         lines.append(f"next    {partners}{wait}")
-    for belief in row["beliefs"][-1:]:
+    for belief in row["beliefs"][:NAMES_SHOWN]:
         estimate = f"{belief['label']} {belief['value']:.0%}" if belief["label"] else f"{belief['value']:.3g}"
         lines.append(f"belief  {_name(belief)}, {belief['target']}: {estimate}")
     return lines

@@ -1,8 +1,10 @@
 """Output and the offsets that it came from, committed together or not at all."""
 
 from collections.abc import Iterable
+from concurrent.futures import Future
+from threading import Thread
 
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from graphtide.settings import KafkaSettings
 from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, client_config
@@ -47,5 +49,22 @@ class Transactions:
             produce(topic, value, key)
 
     def commit(self, offsets: list[TopicPartition], group_metadata: object) -> None:
-        self._producer.send_offsets_to_transaction(offsets, group_metadata, PATIENCE_SECONDS)
-        self._producer.commit_transaction(PATIENCE_SECONDS)
+        """After a broker's crash librdkafka can block for ever, despite its timeout, so a thread calls it.
+
+        Giving up is safe: the next producer of this name fences this one before it reads the offsets.
+        """
+        outcome: Future[None] = Future()
+
+        def commit() -> None:
+            try:
+                self._producer.send_offsets_to_transaction(offsets, group_metadata, PATIENCE_SECONDS)
+                self._producer.commit_transaction(PATIENCE_SECONDS)
+                outcome.set_result(None)
+            except Exception as error:
+                outcome.set_exception(error)
+
+        Thread(target=commit, daemon=True).start()
+        try:
+            outcome.result(PATIENCE_SECONDS + 2)
+        except TimeoutError:
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "a commit got no answer")) from None
