@@ -27,7 +27,7 @@ BRIEF = TrainingSettings(effort=0.2)
 @pytest.fixture(scope="module")
 def model():
     world = known_rates(seed=0, events=24_000)
-    return train(world.events, world.ontology, TrainingSettings(effort=0.4))
+    return train(world.events, world.ontology)
 
 
 @pytest.fixture(scope="module")
