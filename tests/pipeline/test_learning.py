@@ -266,3 +266,9 @@ def test_a_long_tailed_amount_is_judged_by_its_ratio():
     engine = Engine(train(events.slice(0, 3000), settings=BRIEF), Outputs(reasons_above=0))
     tiny, large = predictions_of(engine, events.slice(0, len(events)))["reasons"].to_pylist()[-2:]
     assert [any("amount" in reason for reason in reasons) for reasons in (tiny, large)] == [True, False]
+
+
+def test_waits_are_measured_where_deleted_nodes_come_back(model):
+    kinds = (Kind.ADD_NODE, Kind.UPDATE_NODE, Kind.DELETE_NODE)
+    events = to_batch([GraphEvent(kinds[row % 3], str(row // 3 % 5), time=row) for row in range(300)])
+    assert np.isfinite(measure(model, events, ["wait_mae"], baselines=False)["wait_mae"])

@@ -66,6 +66,8 @@ def measure_waits(
     """`forecasts` holds the `low`, `median` and `high` seconds that the prediction for each row gave."""
     every_wait = find_waits(timeline)
     waits = every_wait.filter(period.holds(every_wait["end"].to_numpy()))
+    # A deleted node gets no forecast, though its id may come back.
+    waits = waits.filter(np.isfinite(forecasts["median"][waits["row"].to_numpy()]))
     if waits.is_empty():
         return
     rows, actual = waits["row"].to_numpy(), waits["wait"].to_numpy()
