@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +11,9 @@ from pydantic import BaseModel, ConfigDict
 
 from graphtide.graph.entities import ABSENT, Vocabulary, flattened, strings
 from graphtide.graph.ownership import SEPARATOR, digests, joined
+from graphtide.ontology import Sort
 from graphtide_schemas.queries import Value
 
-Sort = Literal["number", "boolean", "text", "vector"]
 SORTS: tuple[Sort, ...] = ("number", "boolean", "text", "vector")
 SPARE_COLUMNS = 8
 MAX_CATEGORIES = 31
