@@ -27,13 +27,18 @@ MEASURED = {
     "mail": ("macro_f1",),
     "cards": ("belief_ap",),
 }
-ABLATED = ("uci", "bitcoin-otc", "routing")
+ABLATED = {
+    "uci": ("mrr", "ap", "wait_mae"),
+    "wikipedia": ("wait_mae",),
+    "bitcoin-otc": ("mrr",),
+    "routing": ("deletion_auc",),
+}
 
 
 def measure_file(folder: Path, name: str, preset: Preset, seed: int, **protocol: object) -> Evaluation:
     note(f"{name}, preset {preset}")
     data_set = DATA_SETS.get(name, DataSet())
-    measures = [each for each in MEASURED[name] if preset == "full" or each not in BELIEF_MEASURES]
+    measures = (MEASURED if preset == "full" else ABLATED)[name]
     return evaluate(
         read(folder / f"{name}.csv.gz", labelled=any(each in BELIEF_MEASURES for each in measures)),
         TrainingSettings(preset=preset, seed=seed),
@@ -52,9 +57,6 @@ def main() -> None:
     options.add_argument(
         "--presets", nargs="+", choices=get_args(Preset), default=["paper", "embeddings", "history", "full"]
     )
-    options.add_argument(
-        "--ablate", nargs="*", choices=MEASURED, default=ABLATED, help="the files that get every preset"
-    )
     options.add_argument("--every", type=int, help="rank each n-th event only, for a quick look")
     options.add_argument("--seed", type=int, default=0)
     add_period(options)
@@ -62,7 +64,7 @@ def main() -> None:
     accuracy: Table = {}
     ablation: Table = {}
     for name in given.files:
-        for preset in (each for each in given.presets if each == "full" or name in given.ablate):
+        for preset in (each for each in given.presets if each == "full" or name in ABLATED):
             results = measure_file(
                 given.folder, name, preset, given.seed, period=given.period, every=given.every
             )
@@ -80,7 +82,7 @@ def main() -> None:
                         "baselines": baselines,
                         "samples": samples,
                     }
-                if name in given.ablate and measure.name not in (*BELIEF_MEASURES, "search_recall"):
+                if measure.name in ABLATED.get(name, ()):
                     ablation.setdefault(row, {})[preset] = value
     for table in (
         [{"accuracy": accuracy, "ablation": ablation}] if given.json else filter(None, (accuracy, ablation))

@@ -19,11 +19,12 @@ from graphtide.graph.state import EVENTS_SEEN, GraphState
 from graphtide.graph.summaries import Outbox, absorb, bundle, unbundle
 from graphtide.model import Model, ModelError
 from graphtide.options import Capacity, Outputs, Shard
+from graphtide.upgrades import state_from_1
 from graphtide_schemas.columns import PREDICTIONS
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Answer, Query, Question
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 # Events walked at once: enough to spread the cost of each call, few enough to stay in the processor's cache.
 _PIECE = 1024
 assert CHECK_EVERY % _PIECE == 0
@@ -151,6 +152,8 @@ class Engine:
             )
         if not np.array_equal(arrays["layout"], _text(model.state_format)):
             raise ModelError(f"model {model.version} cannot read this snapshot: run `graphtide rebuild`")
+        if arrays["format"][0] == 1:
+            arrays = state_from_1(arrays)
         engine = cls(model, outputs, capacity, shard)
         engine.state = GraphState.restore(model.design.layout, arrays)
         if engine.beliefs:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors
+import safetensors.numpy
 import safetensors.torch
 import torch
 from torch import nn
@@ -16,9 +17,10 @@ from graphtide.events.design import Design
 from graphtide.events.network import Network
 from graphtide.graph.layout import Layout
 from graphtide.ontology import Ontology
+from graphtide.upgrades import weights_from_1
 from graphtide_schemas.errors import GraphtideError
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = "header"
 
 
@@ -40,6 +42,7 @@ class Model:
         self.network = network.eval().requires_grad_(False)
         self.ontology = ontology
         self.learning_curve = learning_curve or []
+        self._earlier_version: str | None = None  # snapshots and logs still name an upgraded model by it
 
     @classmethod
     def untrained(cls, ontology: Ontology | None = None) -> "Model":
@@ -58,13 +61,14 @@ class Model:
 
     @cached_property
     def version(self) -> str:
-        return _digest(self.to_bytes())
+        return self._earlier_version or _digest(self.to_bytes())
 
     @cached_property
     def state_format(self) -> str:
         """Equal for models that can take over each other's state."""
         beliefs = self.beliefs.state_format if self.beliefs else ""
-        return _digest((self.design.model_dump_json(include={"preset", "layout"}) + beliefs).encode())
+        shapes = self.design.model_dump_json(include={"preset", "layout"})
+        return _digest((shapes + beliefs + self.design.lineage).encode())
 
     def is_finite(self) -> bool:
         return all(bool(tensor.isfinite().all()) for tensor in self._modules().state_dict().values())
@@ -75,6 +79,7 @@ class Model:
     def to_bytes(self) -> bytes:
         header = {
             "format": FORMAT,
+            "earlier_version": self._earlier_version,
             "design": self.design.model_dump(mode="json"),
             "ontology": self.ontology.model_dump(mode="json"),
             "learning_curve": self.learning_curve,
@@ -87,16 +92,20 @@ class Model:
     @classmethod
     def from_bytes(cls, data: bytes, origin: str = "the stored model") -> "Model":
         try:
-            tensors = safetensors.torch.load(data)
-            header = json.loads(tensors.pop(_HEADER).numpy().tobytes())
+            tensors = safetensors.numpy.load(data)
+            header = json.loads(tensors.pop(_HEADER).tobytes())
             if header["format"] > FORMAT:
                 raise ModelError(f"{origin} has format {header['format']}, from a later graphtide: upgrade")
             ontology = Ontology.model_validate(header["ontology"])
             network = Network.seeded(Design.model_validate(header["design"]), 0)
             beliefs = BeliefModel.from_spec(header["beliefs"]) if header["beliefs"] else None
             model = cls(network, ontology, header["learning_curve"], beliefs)
-            model._modules().load_state_dict(tensors)
-        except (safetensors.SafetensorError, KeyError, ValueError, RuntimeError) as error:
+            if header["format"] == 1:
+                tensors = weights_from_1(tensors, network.design.uses_history)
+                header["earlier_version"] = _digest(data)
+            model._earlier_version = header["earlier_version"]
+            model._modules().load_state_dict({name: torch.tensor(each) for name, each in tensors.items()})
+        except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
             raise ModelError(f"{origin} is not a graphtide model, or is damaged: {error}") from None
         return model
 

@@ -33,16 +33,16 @@ BURSTS = (
     Burst(PAIR_BURST, _HOUR, 0.5, "the usual rate between these two"),
     Burst(TARGET_BURST, _HOUR, 0.5, "this recipient's usual rate"),
 )
-PARTNER, TIMING, RELATION, ATTRIBUTES, FIRST_BURST = range(5)
+PARTNER, TIMING, RELATION, ATTRIBUTES, FAN_OUT, ONE_SIDED, UNANSWERED, FIRST_BURST = range(8)
 EVIDENCE = FIRST_BURST + len(BURSTS)
 # Most evidence counts only past a rarity: a mildly unlikely partner is everyday noise.
-_COUNTS_FROM = np.array([4.0, 0.0, 4.0, 3.0, 2.0, 0.0, 2.5, 4.0, 3.0])
-_WEIGHTS = np.array([1.0, 0.2, 2.0, 3.0, 2.0, 1.0, 0.7, 0.2, 1.0])
+_FLOORS = (4.0, 0.0, 4.0, 3.0, 0.0, 0.0, 0.0, 2.0, 0.0, 2.0, 4.0, 3.0)
+_WEIGHTS = (1.0, 0.3, 2.0, 3.0, 0.7, 0.7, 1.0, 3.0, 1.0, 0.7, 0.2, 0.7)
 _COUNTERS, _SCALES, _EMPHASES, _ = map(np.array, zip(*BURSTS, strict=True))
 _KNOTS = 64
 _BEYOND_LAST_KNOT = 10  # training events; past them the tail is extrapolated
 _SUM_REACH = 6.0  # a short training stream must still reach 0.999 once in 1,000 events
-NO_BURST = -50.0
+ABSENT = -50.0  # evidence about a partner, for an event without one
 
 
 def burst_evidence(counters: np.ndarray) -> np.ndarray:
@@ -54,13 +54,18 @@ def burst_evidence(counters: np.ndarray) -> np.ndarray:
 class Calibration(nn.Module):
     knots: Tensor  # [EVIDENCE + 1, _KNOTS]: the values at evenly spaced rarities; the last row is the sum's
     top: Tensor  # the last knot's rarity; 0 until fitted
+    floors: Tensor  # [EVIDENCE]: with `weights`, what the sum's knots were fitted under
+    weights: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("knots", torch.zeros(EVIDENCE + 1, _KNOTS, dtype=torch.float64))
         self.register_buffer("top", torch.zeros((), dtype=torch.float64))
+        for name in ("floors", "weights"):
+            self.register_buffer(name, torch.zeros(EVIDENCE, dtype=torch.float64))
 
     def fit(self, evidence: np.ndarray) -> None:
+        self.floors.numpy()[:], self.weights.numpy()[:] = _FLOORS, _WEIGHTS
         self.top.fill_(math.log(max(len(evidence) / _BEYOND_LAST_KNOT, 2)))
         levels = -np.expm1(-np.linspace(0, float(self.top), _KNOTS))
         self.knots[:-1] = torch.from_numpy(np.quantile(evidence, levels, axis=0).T)
@@ -68,7 +73,10 @@ class Calibration(nn.Module):
 
     def contributions(self, evidence: np.ndarray) -> np.ndarray:
         """[events, EVIDENCE]: what each piece of evidence adds to the sum."""
-        return (self._rarities(evidence, slice(-1), 1.0) - _COUNTS_FROM).clip(0) * _WEIGHTS
+        return (
+            np.maximum(self._rarities(evidence, slice(-1), 1.0) - self.floors.numpy(), 0)
+            * self.weights.numpy()
+        )
 
     def percentiles(self, contributions: np.ndarray) -> np.ndarray:
         if not self.top:
@@ -90,9 +98,9 @@ def _to_rarities(values: np.ndarray, knots: np.ndarray, step: float, reach: floa
         slope = max(points[-1] - points[-9], 0.1) / (8 * step + 1e-9)
         for row in range(len(values)):
             value, above = values[row, column], 0
-            for point in points:
-                above += point < value
-            if above == _KNOTS:
+            for half in (32, 16, 8, 4, 2, 1):  # a binary search without branches
+                above += half * (points[above + half - 1] < value)
+            if points[-1] < value:
                 # Linear for about `reach`, then logarithmic, so that a percentile never rounds to 1.
                 values[row, column] = step * (_KNOTS - 1) + reach * math.log1p(
                     (value - points[-1]) / slope / reach

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from graphtide.graph.arrays import inlined, inner, kernel
+from graphtide.events.lanes import if_above, load, save, tanh, total
+from graphtide.graph.arrays import inlined, kernel
 from graphtide.graph.layout import EMBEDDING, MEMORY, STATE
 from graphtide.graph.tape import BLANK, NEIGHBOURS
 
@@ -26,10 +27,10 @@ WEIGHT_ROWS = ATTENTION + 1
 # Columns of `drive`: those for Z, those for u, then the gate.
 GATE, DRIVE = STATE, STATE + EMBEDDING
 LEAK = np.float32(0.2)
-_ZERO, _ONE = np.float32(0), np.float32(1)
-
-# Rows of the scratch space, which holds one update's intermediate values.
-_LOCAL, _FRESH, _SHARES, _QUERY, _GRADIENT, _KEYS = range(6)
+_RECURRENT_TRANSPOSED = ATTRIBUTE + EMBEDDING
+# Where an update's intermediate values start in the scratch space.
+_LOCAL, _SPARE, _SHARES, _KEYS = (index * EMBEDDING for index in range(4))
+_SCRATCH = _KEYS + NEIGHBOURS * EMBEDDING
 
 
 class Plan(NamedTuple):
@@ -55,7 +56,7 @@ class Cell(torch.autograd.Function):
         table = np.empty((1 + len(drive) + len(loaded), STATE), np.float32)
         table[BLANK], table[1 + len(drive) :] = 0, loaded
         ctx.inputs = plan, drive.numpy(force=True), weights.numpy(force=True).ravel(), table
-        _forward(plan, ctx.inputs[1], ctx.inputs[2], table, _zeros(_KEYS + NEIGHBOURS))
+        _forward(plan, ctx.inputs[1], ctx.inputs[2], table, np.zeros(_SCRATCH, np.float32))
         return torch.from_numpy(table).to(drive.device)
 
     @staticmethod
@@ -67,12 +68,21 @@ class Cell(torch.autograd.Function):
             *(_zeros(rows) for rows in (len(drive), len(table), 1, len(drive))),
         )
         # Each matrix transposed, and padded to be square, so that one product serves both ways.
-        transposed = np.zeros((ATTENTION, EMBEDDING), np.float32)
-        for first in (LOCAL, SELF, QUERY, KEY, ATTRIBUTE):
-            transposed[first : first + EMBEDDING] = weights.reshape(-1, EMBEDDING)[
-                first : first + EMBEDDING
-            ].T
-        _backward(plan, drive, weights, table, _zeros(_KEYS + NEIGHBOURS), transposed.ravel(), found)
+        matrices = np.split(
+            weights.reshape(-1, EMBEDDING)[:ATTENTION], [SELF, QUERY, KEY, ATTRIBUTE, RECURRENT]
+        )
+        transposed = np.concatenate(
+            [np.pad(each.T, ((0, 0), (0, EMBEDDING - len(each)))) for each in matrices]
+        )
+        _backward(
+            plan,
+            drive,
+            weights,
+            table,
+            np.zeros(_SCRATCH, np.float32),
+            np.ascontiguousarray(transposed),
+            found,
+        )
         before, of_embedding = table[plan.reads[:, 0]], found.drive[:, :EMBEDDING]
         of_weights = [
             found.locals.T @ of_embedding,
@@ -94,78 +104,72 @@ def _zeros(rows: int) -> np.ndarray:
 
 
 @inlined
-def _product(vector: np.ndarray, start: int, count: int, weights: np.ndarray, first: int, column: int) -> Any:
-    """One column of vector[start : start + count] @ the matrix whose first row is `first`."""
-    total = _ZERO
-    for row in range(count):
-        total += vector[start + row] * weights[(first + row) * EMBEDDING + column]
-    return total
+def _times(vector: np.ndarray, start: int, count: int, weights: np.ndarray, first: int) -> Any:
+    """vector[start : start + count] @ the matrix whose first row is `first`."""
+    product = vector[start] * load(weights, first * EMBEDDING)
+    for row in range(1, count):
+        product = product + vector[start + row] * load(weights, (first + row) * EMBEDDING)
+    return product
 
 
 @inlined
-def _multiply(out: np.ndarray, vector: np.ndarray, weights: np.ndarray) -> None:
-    for column in range(EMBEDDING):
-        out[column] = _product(vector, 0, EMBEDDING, weights, 0, column)
+def _add(array: np.ndarray, lanes: Any) -> None:
+    save(array, 0, load(array, 0) + lanes)
 
 
 @inlined
 def _activate(value: Any, floor: Any) -> Any:
-    return floor + (_ONE - floor) / (_ONE + math.exp(-value))
+    return floor + (1 - floor) * (0.5 + 0.5 * tanh(value * 0.5))
 
 
 @inlined
 def _slope(activated: Any, floor: Any) -> Any:
-    return (activated - floor) * (_ONE - activated) / (_ONE - floor)
+    return (activated - floor) * (1 - activated) * (1 / (1 - floor))
 
 
-@inner
+@inlined
 def _attend(reads: np.ndarray, weights: np.ndarray, table: np.ndarray, scratch: np.ndarray) -> int:
     """Eq. 6. Leaves h, the attention shares and what they came from in `scratch`; returns how many."""
-    shares, count, best, total = scratch[_SHARES], 0, np.float32(-1e30), _ZERO
-    _multiply(scratch[_QUERY], table[reads[0]], weights[QUERY * EMBEDDING :])
+    shares, count, best, divisor = scratch[_SHARES:], 0, np.float32(-1e30), np.float32(0)
+    query = _times(table[reads[0]], 0, EMBEDDING, weights, QUERY)
     while count < NEIGHBOURS and reads[1 + count] != BLANK:
-        key, score = scratch[_KEYS + count], _ZERO
-        _multiply(key, table[reads[1 + count]], weights[KEY * EMBEDDING :])
-        for column in range(EMBEDDING):
-            key[column] += scratch[_QUERY, column]
-        for column in range(EMBEDDING):
-            score += weights[ATTENTION * EMBEDDING + column] * max(key[column], LEAK * key[column])
-        shares[count], best = score, max(best, score)
+        key = query + _times(table[reads[1 + count]], 0, EMBEDDING, weights, KEY)
+        save(scratch, _KEYS + count * EMBEDDING, key)
+        shares[count] = total(load(weights, ATTENTION * EMBEDDING) * if_above(key, 0, key, LEAK * key))
+        best = max(best, shares[count])
         count += 1
     for neighbour in range(count):
         shares[neighbour] = math.exp(shares[neighbour] - best)
-        total += shares[neighbour]
-    scratch[_LOCAL] = 0
+        divisor += shares[neighbour]
+    local = load(table[BLANK], 0)
     for neighbour in range(count):
-        share, embedding = shares[neighbour] / total, table[reads[1 + neighbour]]
-        shares[neighbour] = share
-        for column in range(EMBEDDING):
-            scratch[_LOCAL, column] += share * embedding[column]
+        shares[neighbour] /= divisor
+        local = local + shares[neighbour] * load(table[reads[1 + neighbour]], 0)
+    save(scratch, _LOCAL, local)
     return count
 
 
-@inner
+@inlined
 def _step(
     plan: Plan, update: int, drive: np.ndarray, weights: np.ndarray, table: np.ndarray, scratch: np.ndarray
-) -> int:
-    """Fill one row of the table, leaving its intermediate values in `scratch`."""
-    before, after, fresh = table[plan.reads[update, 0]], table[1 + update], scratch[_FRESH]
+) -> tuple[int, Any]:
+    """Fill one row of the table. Returns how many neighbours it read, and Z' before the gate."""
+    before, after = table[plan.reads[update, 0]], table[1 + update]
+    memory = before[EMBEDDING:]
+    if plan.carries[update]:
+        # The lanes past MEMORY are worked out too, and dropped.
+        recurrent = _times(before, EMBEDDING, MEMORY, weights, RECURRENT)
+        save(scratch, _SPARE, _activate(recurrent + load(drive, EMBEDDING), plan.floor))
+        memory = scratch[_SPARE:]
     for column in range(MEMORY):
-        after[EMBEDDING + column] = before[EMBEDDING + column]
-    for column in range(MEMORY if plan.carries[update] else 0):
-        recurrent = _product(before, EMBEDDING, MEMORY, weights, RECURRENT, column)
-        after[EMBEDDING + column] = _activate(recurrent + drive[EMBEDDING + column], plan.floor)
+        after[EMBEDDING + column] = memory[column]
     count = _attend(plan.reads[update], weights, table, scratch)
-    _multiply(fresh, scratch[_LOCAL], weights[LOCAL * EMBEDDING :])
-    _multiply(scratch[_QUERY], before, weights[SELF * EMBEDDING :])
-    for column in range(EMBEDDING):
-        fresh[column] += scratch[_QUERY, column] + _product(
-            after, EMBEDDING, MEMORY, weights, ATTRIBUTE, column
-        )
-    for column in range(EMBEDDING):
-        fresh[column] = _activate(fresh[column] + drive[column], plan.floor)
-        after[column] = before[column] + drive[GATE + column] * (fresh[column] - before[column])
-    return count
+    recurrent = _times(scratch, _LOCAL, EMBEDDING, weights, LOCAL) + _times(
+        before, 0, EMBEDDING, weights, SELF
+    )
+    fresh = _activate(recurrent + _times(memory, 0, MEMORY, weights, ATTRIBUTE) + load(drive, 0), plan.floor)
+    save(after, 0, load(before, 0) + load(drive, GATE) * (fresh - load(before, 0)))
+    return count, fresh
 
 
 @kernel
@@ -176,67 +180,43 @@ def _forward(
         _step(plan, update, drive[update], weights, table, scratch)
 
 
-@inlined
-def _add_product(
-    out: np.ndarray, vector: np.ndarray, weights: np.ndarray, first: int, spare: np.ndarray
-) -> None:
-    _multiply(spare, vector, weights[first * EMBEDDING :])
-    for column in range(EMBEDDING):
-        out[column] += spare[column]
-
-
 @kernel
 def _backward(
     plan: Plan, drive: np.ndarray, weights: np.ndarray, table: np.ndarray, scratch: np.ndarray,
     transposed: np.ndarray, found: _Gradients,
 ) -> None:  # fmt: skip
-    spare = scratch[_GRADIENT]
     for update in range(len(drive) - 1, -1, -1):
-        reads, of_drive = plan.reads[update], found.drive[update]
-        before, of_before, of_after = table[reads[0]], found.table[reads[0]], found.table[1 + update]
+        reads, of_drive, gate = plan.reads[update], found.drive[update], load(drive[update], GATE)
+        of_before, of_after = found.table[reads[0]], found.table[1 + update]
         # Every later update has been through here, so this row's gradient is whole once its key's joins it.
-        _add_product(of_after, found.keys[1 + update], transposed, KEY, spare)
-        count = _step(plan, update, drive[update], weights, table, scratch)
-        for column in range(EMBEDDING):
-            gate, fresh = drive[update, GATE + column], scratch[_FRESH, column]
-            of_drive[GATE + column] = of_after[column] * (fresh - before[column])
-            of_drive[column] = of_after[column] * gate * _slope(fresh, plan.floor)
-            of_before[column] += of_after[column] * (_ONE - gate)
-            found.locals[update, column] = scratch[_LOCAL, column]
-        _add_product(of_before, of_drive, transposed, SELF, spare)
-        _multiply(spare, of_drive, transposed[ATTRIBUTE * EMBEDDING :])
+        of_embedding = load(of_after, 0) + _times(found.keys[1 + update], 0, EMBEDDING, transposed, KEY)
+        count, fresh = _step(plan, update, drive[update], weights, table, scratch)
+        save(found.locals[update], 0, load(scratch, _LOCAL))
+        save(of_drive, GATE, of_embedding * (fresh - load(table[reads[0]], 0)))
+        save(of_drive, 0, of_embedding * gate * _slope(fresh, plan.floor))
+        _add(of_before, of_embedding * (1 - gate) + _times(of_drive, 0, EMBEDDING, transposed, SELF))
+
+        save(scratch, _SPARE, _times(of_drive, 0, EMBEDDING, transposed, ATTRIBUTE))
         for column in range(MEMORY):
-            of_memory = of_after[EMBEDDING + column] + spare[column]
-            if plan.carries[update]:
-                of_drive[EMBEDDING + column] = of_memory * _slope(
-                    table[1 + update, EMBEDDING + column], plan.floor
+            scratch[_SPARE + column] += of_after[EMBEDDING + column]
+        if plan.carries[update]:
+            for column in range(EMBEDDING, STATE):
+                of_drive[column] = scratch[_SPARE + column - EMBEDDING] * _slope(
+                    table[1 + update, column], plan.floor
                 )
-            else:
-                of_before[EMBEDDING + column] += of_memory
-        for column in range(MEMORY if plan.carries[update] else 0):
-            for row in range(MEMORY):
-                weight = weights[(RECURRENT + row) * EMBEDDING + column]
-                of_before[EMBEDDING + row] += weight * of_drive[EMBEDDING + column]
-        _multiply(spare, of_drive, transposed[LOCAL * EMBEDDING :])
-        _attend_backward(reads, count, weights, table, scratch, found, update)
-        _add_product(of_before, found.queries[update], transposed, QUERY, spare)
+            save(scratch, _SPARE, _times(of_drive, EMBEDDING, MEMORY, transposed, _RECURRENT_TRANSPOSED))
+        for column in range(MEMORY):
+            of_before[EMBEDDING + column] += scratch[_SPARE + column]
 
-
-@inner
-def _attend_backward(
-    reads: np.ndarray, count: int, weights: np.ndarray, table: np.ndarray, scratch: np.ndarray,
-    found: _Gradients, update: int,
-) -> None:  # fmt: skip
-    of_local = scratch[_GRADIENT]
-    for neighbour in range(count):
-        row, share, of_score = reads[1 + neighbour], scratch[_SHARES, neighbour], _ZERO
-        for column in range(EMBEDDING):
-            of_score += share * of_local[column] * (table[row, column] - scratch[_LOCAL, column])
-        for column in range(EMBEDDING):
-            key = scratch[_KEYS + neighbour, column]
-            of_leaked = of_score if key > 0 else of_score * LEAK
-            of_key = of_leaked * weights[ATTENTION * EMBEDDING + column]
-            found.attention[0, column] += of_leaked * key
-            found.keys[row, column] += of_key
-            found.queries[update, column] += of_key
-            found.table[row, column] += share * of_local[column]
+        of_local = _times(of_drive, 0, EMBEDDING, transposed, LOCAL)
+        for neighbour in range(count):
+            row, key = reads[1 + neighbour], load(scratch, _KEYS + neighbour * EMBEDDING)
+            share = scratch[_SHARES + neighbour]
+            of_score = share * total(of_local * (load(table[row], 0) - load(scratch, _LOCAL)))
+            of_leaked = if_above(key, 0, of_score, of_score * LEAK)
+            of_key = of_leaked * load(weights, ATTENTION * EMBEDDING)
+            _add(found.attention, of_leaked * key)
+            _add(found.keys[row], of_key)
+            _add(found.queries[update], of_key)
+            _add(found.table[row], share * of_local)
+        _add(of_before, _times(found.queries[update], 0, EMBEDDING, transposed, QUERY))

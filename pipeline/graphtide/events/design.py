@@ -21,6 +21,7 @@ class Design(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     preset: Preset = "full"
+    lineage: str = ""  # of the first weights: embeddings mean nothing to a model from others
     layout: Layout = Layout()
     resolution: int = MICROSECONDS  # the least step between timestamps
     typical_wait: int = 60 * MICROSECONDS  # from one of a source's timestamps to its next

@@ -1,5 +1,6 @@
 """The dynamic GNN: what drives each update, worked out for a whole tape at once, and then the cell."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,31 +8,59 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from graphtide.events.cell import DRIVE, GATE, WEIGHT_ROWS, Cell, Plan
+from graphtide.events.cell import DRIVE, GATE, RECURRENT, WEIGHT_ROWS, Cell, Plan
 from graphtide.events.design import KINDS, Design
+from graphtide.events.drive import Drive, Updates
 from graphtide.events.inputs import CALENDAR, calendar
 from graphtide.graph.attributes import SPARE_COLUMNS
 from graphtide.graph.events import Admitted
 from graphtide.graph.layout import EMBEDDING
-from graphtide.graph.tape import DRIVERS, ELAPSED, PAIR, ROLES, Tape
+from graphtide.graph.tape import (
+    ANCHOR,
+    COUNT,
+    DRIVERS,
+    ELAPSED,
+    FORWARD_COUNT,
+    PAIR,
+    PARTNER,
+    PAUSE,
+    ROLES,
+    Tape,
+)
+from graphtide_schemas.kinds import MICROSECONDS
 
-_DRIVER_SCALE = np.array([0.2, 0.5, 0.5], np.float32)
+_DRIVER_SCALE = np.array([0.2, 0.5, 0.5, 0.2, 0.5], np.float32)
+_DRIVER_LIMITS = np.array([np.inf] * COUNT + [32], np.float32)  # so that an average never stops following
+
+
+class _Average(NamedTuple):
+    """A column of Z that starts as a running average of tanh(slope / 2 * (log(pause / typical) - offset))."""
+
+    offset: float
+    slope: float
+    patience: float  # how its gate closes as events add up: 0 keeps the last pause, 1 all of them alike
+
+
+_OF_SENDING = (
+    *(_Average(offset, 1.5, 1.3) for offset in (-2, 0, 2, 4)),
+    *(_Average(1, 0.4, patience) for patience in (0, 0.55, 0.9, 1.3)),
+)
+_OF_RECEIVING = (_Average(-1, 1.5, 1.3), _Average(2, 1.5, 1.3), _Average(1, 0.4, 0.3), _Average(1, 0.4, 0.9))
+_AVERAGES = len(_OF_SENDING) + len(_OF_RECEIVING)
 
 
 class Script(NamedTuple):
     """A tape as the embedder reads it. None of it depends on weights, so training makes it once."""
 
     plan: Plan
+    updates: Updates
     loaded: np.ndarray
     attributes: Tensor  # [events, attribute inputs]
     relation: Tensor  # [events]
     kind: Tensor  # [events]
-    part: Tensor  # [updates]: event * ROLES + role
-    type: Tensor  # [updates]: a node's type code; 0 for a pair
-    drivers: Tensor  # [updates, ROLES * DRIVERS], zero but for the update's role
 
     def to(self, device: torch.device) -> "Script":
-        return Script(self.plan, self.loaded, *(tensor.to(device) for tensor in self[2:]))
+        return Script(self.plan, self.updates, self.loaded, *(tensor.to(device) for tensor in self[3:]))
 
 
 class Embedder(nn.Module):
@@ -50,42 +79,59 @@ class Embedder(nn.Module):
             self.attributes.div_(max(layout.encoding.width, 1) ** 0.5)
             # Some columns start out remembering the last event or two, and others the last hundred.
             self.types[:, GATE:] = torch.linspace(1, -4, EMBEDDING)
+            if not design.literal:
+                self._start_as_averages()
+
+    def _start_as_averages(self) -> None:
+        """The cell takes few steps and stays near its start. From a random one, Z is mostly noise."""
+        by_role = [
+            each.view(len(each), ROLES, DRIVE) for each in (self.attributes, self.relations, self.kinds)
+        ]
+        for weights in (*by_role, self.types, self.drivers):
+            weights[..., :_AVERAGES] *= 0.05
+            weights[..., GATE : GATE + _AVERAGES] *= 0.05
+        self.recurrent[:RECURRENT, :_AVERAGES] *= 0.05
+        self.types[:, GATE + _AVERAGES :] = torch.linspace(1, -4, EMBEDDING - _AVERAGES)
+        biases, drivers = by_role[-1], self.drivers.view(ROLES, DRIVERS, DRIVE)
+        biases[..., GATE : GATE + _AVERAGES] = -6
+        typical = math.log1p(self.design.typical_wait / MICROSECONDS)
+        for column, average in enumerate(_OF_SENDING + _OF_RECEIVING):
+            of_sending = column < len(_OF_SENDING)
+            for role, driver in (
+                ((ANCHOR, PAUSE), (PAIR, ELAPSED)) if of_sending else ((PARTNER, PAUSE), (PAIR, PAUSE))
+            ):
+                drivers[role, driver, column] = average.slope / float(_DRIVER_SCALE[driver])
+                biases[:, role, column] = -average.slope * (typical + average.offset)
+                drivers[role, COUNT, GATE + column] = -average.patience / float(_DRIVER_SCALE[COUNT])
+                biases[:, role, GATE + column] = 1 if average.patience else 4
 
     def script(self, tape: Tape, admitted: Admitted, node_types: np.ndarray) -> Script:
-        encoded, is_pair = admitted.attributes, tape.role == PAIR
-        logged = np.log(1 + tape.drivers) * _DRIVER_SCALE
+        encoded, literal = admitted.attributes, self.design.literal
+        drivers = np.log(1 + np.minimum(tape.drivers, _DRIVER_LIMITS)) * _DRIVER_SCALE
         if not self.design.uses_history:
-            logged[:, ELAPSED + 1 :] = 0
-        drivers = np.zeros((len(logged), ROLES, DRIVERS), np.float32)
-        drivers[np.arange(len(logged)), tape.role] = logged
-        arrays = (
-            np.concatenate(
-                [calendar(admitted.stated_time), encoded.spare, np.arcsinh(encoded.values), encoded.present],
-                axis=1,
-            ),
-            admitted.relation_codes,
-            admitted.events.kind,
-            tape.event * ROLES + tape.role,
-            node_types[np.where(is_pair, 0, tape.slot)],
-            drivers.reshape(len(logged), ROLES * DRIVERS),
+            drivers[:, FORWARD_COUNT : DRIVERS if literal else PAUSE] = 0
+        attributes = [
+            calendar(admitted.stated_time),
+            encoded.spare,
+            np.arcsinh(encoded.values),
+            encoded.present,
+        ]
+        by_event = np.concatenate(attributes, axis=1), admitted.relation_codes, admitted.events.kind
+        types = node_types[np.where(tape.role == PAIR, 0, tape.slot)]
+        return Script(
+            Plan(tape.reads, encoded.carries[tape.event], np.float32(0 if literal else -1)),
+            Updates(tape.event * ROLES + tape.role, types, drivers, not literal),
+            tape.loaded,
+            *map(torch.from_numpy, by_event),
         )
-        plan = Plan(tape.reads, encoded.carries[tape.event], np.float32(0 if self.design.literal else -1))
-        return Script(plan, tape.loaded, *map(torch.from_numpy, arrays))
 
     def forward(self, script: Script) -> Tensor:
         """The tape's table: [1 + updates + loads, STATE]."""
-        by_event = functional.embedding(script.kind, self.kinds) + functional.embedding(
-            script.relation, self.relations
-        )
-        by_event = torch.addmm(by_event, script.attributes, self.attributes)
-        drive = by_event.view(-1, DRIVE).index_select(0, script.part) + functional.embedding(
-            script.type, self.types
-        )
-        drive = torch.addmm(drive, script.drivers, self.drivers)
-        gate = torch.ones_like(drive[:, GATE:]) if self.design.literal else drive[:, GATE:].sigmoid()
-        return Cell.apply(
-            torch.cat([drive[:, :GATE], gate], dim=1), self.recurrent, script.loaded, script.plan
-        )
+        by_event = functional.embedding(script.kind, self.kinds)
+        by_event += functional.embedding(script.relation, self.relations)
+        by_event.addmm_(script.attributes, self.attributes)
+        drive = Drive.apply(script.updates, by_event.view(-1, DRIVE), self.types, self.drivers)
+        return Cell.apply(drive, self.recurrent, script.loaded, script.plan)
 
 
 def _normal(rows: int, columns: int, deviation: float) -> nn.Parameter:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphtide.events import anomaly
-from graphtide.events.assessment import IS_EDGE_KIND, Assessment, Observed
+from graphtide.events.assessment import IS_EDGE_KIND, IS_PARTNER_KIND, Assessment, Observed
 from graphtide.graph.attributes import Encoding
-from graphtide.graph.history import ALIVE, DECAY_SECONDS, SENT, SINCE, TOTAL
+from graphtide.graph.history import ALIVE, DECAY_SECONDS, INTRODUCED, RECEIVED, SENT, SINCE, TOTAL
 from graphtide.graph.readings import FORWARD, REVERSE
 from graphtide.graph.walk import PAIR_BURST, SOURCE_BURST, TARGET_BURST, Observations
 
@@ -19,6 +19,7 @@ _FIRSTS = {
     SOURCE_BURST: "this sender's first event",
     TARGET_BURST: "this recipient's first event",
 }
+_DAY = DECAY_SECONDS.index(86_400)
 _UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
@@ -33,12 +34,13 @@ class Case(NamedTuple):
         partners = seen.offsets[1:] - seen.offsets[:-1]
         paired = partners.nonzero()[0]
         evidence = np.zeros((len(partners), anomaly.EVIDENCE))
-        evidence[:, anomaly.FIRST_BURST :] = anomaly.NO_BURST
+        evidence[:, anomaly.FAN_OUT :] = anomaly.ABSENT
         if len(paired):
             firsts = seen.offsets[paired]
             bursts = anomaly.burst_evidence(seen.bursts)
             evidence[paired, anomaly.FIRST_BURST :] = np.maximum.reduceat(bursts, firsts)
             evidence[paired, anomaly.PARTNER] = -np.minimum.reduceat(assessment.log_targets, firsts)
+            evidence[paired, anomaly.FAN_OUT : anomaly.FIRST_BURST] = _lopsidedness(observed, paired)
         of_edge = IS_EDGE_KIND[observed.kinds]
         evidence[:, anomaly.TIMING] = np.where(of_edge, evidence[:, anomaly.PARTNER], -assessment.log_rate)
         evidence[of_edge, anomaly.PARTNER] = 0
@@ -56,6 +58,8 @@ class Case(NamedTuple):
         strength = self.evidence[event, piece]
         if piece >= anomaly.FIRST_BURST:
             return self._burst_reason(event, piece - anomaly.FIRST_BURST)
+        if piece >= anomaly.FAN_OUT:
+            return self._lopsided_reason(event, piece)
         if piece == anomaly.RELATION:
             return f"an unlikely relation for this sender (1 in {_rounded(np.exp(strength))})"
         if piece == anomaly.ATTRIBUTES:
@@ -76,6 +80,15 @@ class Case(NamedTuple):
         spans = (self.seen.age[event] + 1) / DECAY_SECONDS[burst.scale]
         usual = counter[TOTAL] * -math.expm1(-spans) / spans
         return f"{_rounded(counter[burst.scale] / usual)} times {burst.words}"
+
+    def _lopsided_reason(self, event: int, piece: int) -> str:
+        if piece == anomaly.FAN_OUT:
+            made = self.observed.sources.features[event, INTRODUCED + _DAY].expm1()
+            return f"this sender made about {_rounded(max(float(made), 1))} first contacts in the last day"
+        if piece == anomaly.ONE_SIDED:
+            ratio = _rounded(np.exp(self.evidence[event, piece]))
+            return f"the recipient got {ratio} times as much as it sent in the last day"
+        return "the recipient has never sent to this sender"
 
     def _partner_reason(self, event: int) -> str:
         first, end = self.observed.offsets[event : event + 2]
@@ -105,6 +118,18 @@ class Case(NamedTuple):
             return f"an unlikely {field.name} (1 in {_rounded(np.exp(min(surprise[span].sum(), 30)))})"
         deviations = np.sqrt(2 * surprise[span].max())
         return f"{field.name} is {_rounded(deviations)} standard deviations from what was expected"
+
+
+def _lopsidedness(observed: Observed, paired: np.ndarray) -> np.ndarray:
+    """FAN_OUT, ONE_SIDED and UNANSWERED. A recipient that never sends, such as a page, is not one-sided."""
+    source, target = observed.sources.features.numpy(), observed.targets.features.numpy()[:-1, 0]
+    fan_out = source[:, INTRODUCED + _DAY] - source[:, SENT + TOTAL]
+    one_sided = np.maximum(target[:, RECEIVED + _DAY] - target[:, SENT + _DAY], 0) * (
+        target[:, SENT + TOTAL] > 0
+    )
+    of_targets = np.column_stack([one_sided, target[:, REVERSE + TOTAL] == 0])
+    found = np.column_stack([fan_out[paired], np.maximum.reduceat(of_targets, observed.offsets[paired])])
+    return np.where(IS_PARTNER_KIND[observed.kinds[paired], None], found, anomaly.ABSENT)
 
 
 def _rounded(number: float) -> str:

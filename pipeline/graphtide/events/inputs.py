@@ -152,9 +152,8 @@ class SourceLayer(nn.Module):
         self.register_buffer("bounds", torch.tensor([[-1.0], [100.0]]).repeat(1, SOURCE_COLUMNS))
 
     def overlook_stream(self) -> None:
-        """For a head that would memorise on which days things happened. The time of day stays."""
+        """For a head that would memorise on which days things happened. The time of day and week stay."""
         self.features.scale[TRAFFIC:SOURCE_FEATURES] = 0
-        self.features.scale[SOURCE_FEATURES + CALENDAR // 2 :] = 0
 
     def forward(self, inputs: Embedded, typed: Tensor | None = None) -> Tensor:
         types = inputs.sources.links[:, TYPE]

@@ -96,8 +96,7 @@ class PairScore(nn.Module):
             nn.ReLU(inplace=True), nn.Linear(_WIDTH, _WIDTH // 2), nn.ReLU(), silent(_WIDTH // 2, 1)
         )
         self.link = Link(design, 1)
-        if kind in EDGE_KINDS:
-            self.first.source.overlook_stream()
+        self.first.source.overlook_stream()
 
     def paper_scores(self, inputs: Embedded) -> Tensor:
         target, pair = inputs.target_embedding, inputs.pair_state[..., :EMBEDDING]

@@ -25,6 +25,7 @@ class Waits(nn.Module):
     def __init__(self, design: Design) -> None:
         super().__init__()
         self.first = SourceLayer(design, _WIDTH)
+        self.first.overlook_stream()
         self.rest = nn.Sequential(
             nn.ReLU(), nn.Linear(_WIDTH, _WIDTH), nn.ReLU(), silent(_WIDTH, KINDS * _SHAPES)
         )

@@ -11,9 +11,13 @@ from graphtide.graph.state import RING, STRANGER, STREAM, Graph
 # Paths are weighed four ways: by Adamic-Adar; by how recent each hop is, gently and steeply; and by how close
 # together the middle node met the two ends, as it does the recipients of one message.
 WEIGHTINGS = 4
-PATH_FEATURES = 2 * WEIGHTINGS + 2
+# Sequels: whom others met just after or just before the source's latest counterpart, then its next two.
+SEQUELS = 4
+PATH_FEATURES = 2 * WEIGHTINGS + 2 + SEQUELS
+_WITNESSES = (16, 6, 6)  # the others that are asked, for each of those counterparts
+_SEQUEL_STEPS = (-2, -1, 1, 2)
 RING_END, RECENT_END, END = range(3)
-_ENTRIES = 1 + RING * (RING + 2)
+_ENTRIES = 1 + RING * (RING + 2) + sum(_WITNESSES) * len(_SEQUEL_STEPS)
 _CELLS, _STRIDE = 8192, 2531
 # How far into each counterpart's own ring paths go: less far for the older ones, which count for less.
 _REACH = np.minimum(256 // (1 + np.arange(RING)), RING)
@@ -24,17 +28,17 @@ _STEEP = (4 / (1 + np.arange(RING)) ** 2).astype(np.float32)
 
 
 class Paths(NamedTuple):
-    """Entry 0 is blank. Then come the source's ring, the stream's recent nodes, and all two hops away."""
+    """Entry 0 is blank. Then the source's ring, the stream's recent nodes, all two hops away, and sequels."""
 
     slots: np.ndarray
-    weights: np.ndarray  # [entries, WEIGHTINGS], of two-hop paths
+    weights: np.ndarray  # [entries, WEIGHTINGS + SEQUELS]: of two-hop paths, then as a sequel
     ends: np.ndarray
     cells: np.ndarray  # a hash table of entries, small enough to stay in the processor's cache
     cell_of: np.ndarray
 
     @classmethod
     def empty(cls) -> "Paths":
-        weights = np.zeros((_ENTRIES, WEIGHTINGS), np.float32)
+        weights = np.zeros((_ENTRIES, WEIGHTINGS + SEQUELS), np.float32)
         cells, cell_of = np.zeros(_CELLS, np.uint16), np.zeros(_ENTRIES, np.uint16)
         return cls(np.zeros(_ENTRIES, np.int32), weights, np.ones(3, np.int64), cells, cell_of)
 
@@ -88,7 +92,7 @@ def trace(graph: Graph, paths: Paths, source: int, time: int) -> None:
     weights, end = paths.weights, 1
     for entry in range(paths.ends[END]):
         paths.cells[paths.cell_of[entry]] = 0
-        for weighting in range(WEIGHTINGS):
+        for weighting in range(WEIGHTINGS + SEQUELS):
             weights[entry, weighting] = 0
     ring = graph.ring[source, version_before(graph.nodes, source, time)]
     for part, nodes in enumerate((ring, graph.ring[STREAM, version_before(graph.nodes, STREAM, time)])):
@@ -104,7 +108,23 @@ def trace(graph: Graph, paths: Paths, source: int, time: int) -> None:
             weights[found, 1] += _GENTLE[rank] * _GENTLE[onward_rank]
             weights[found, 2] += _STEEP[rank] * _STEEP[onward_rank]
             weights[found, 3] += _GENTLE[rank] * _CLOSE[np.uint64(2 * RING + onward_rank - place)]
+    for rank in range(min(_length(ring), len(_WITNESSES))):
+        end = _trace_sequels(graph, paths, source, ring[rank], rank, time, end)
     paths.ends[END] = end
+
+
+@inlined
+def _trace_sequels(graph: Graph, paths: Paths, source: int, met: int, rank: int, time: int, end: int) -> int:
+    for witness in graph.ring[met, version_before(graph.nodes, met, time), : _WITNESSES[rank]]:
+        if witness in (STRANGER, source):
+            continue
+        ring = graph.ring[witness, version_before(graph.nodes, witness, time)]
+        place = _place(ring, met)
+        for step in _SEQUEL_STEPS:
+            if 0 <= place + step < RING and ring[place + step] != STRANGER:
+                found, end = _enter(paths, ring[place + step], end)
+                paths.weights[found, WEIGHTINGS + 2 * (rank > 0) + (step > 0)] += np.float32(4 / step**2)
+    return end
 
 
 @inlined
@@ -124,3 +144,5 @@ def read_paths(paths: Paths, source: int, target: int, ring: np.ndarray, out: np
     out[4], out[5], out[6], out[7] = rare, 4 * gentle, 4 * steep, 4 * close
     out[8] = entry - 1 if 0 < entry < paths.ends[RING_END] else 2 * RING
     out[9] = _place(ring, source)
+    for sequel in range(SEQUELS):
+        out[10 + sequel] = paths.weights[entry, WEIGHTINGS + sequel]

@@ -11,6 +11,7 @@ from graphtide.graph.arrays import inlined, inner
 from graphtide.graph.history import (
     ALIVE,
     COUNTER,
+    DECAY_TURNS,
     DEGREE,
     LIVE,
     OWN_MARKS,
@@ -20,8 +21,11 @@ from graphtide.graph.history import (
     SENT_MARKS,
     SINCE,
     STATISTICS,
+    TOTAL,
+    TURNS,
     Records,
     read_counters,
+    read_turns,
     version_before,
 )
 from graphtide.graph.layout import Layout
@@ -42,13 +46,17 @@ FORWARD = NODE_FEATURES
 REVERSE = FORWARD + COUNTER
 PATHS = REVERSE + COUNTER
 LEADS = PATHS + PATH_FEATURES
-IS_SOURCE = LEADS + 8
+BY_TURNS = LEADS + 8  # the pair's counts over its source's turns, then the turns since its last event
+HABITS = BY_TURNS + len(DECAY_TURNS) + 1
+IS_SOURCE = HABITS + 4
 IS_LIVE = IS_SOURCE + 1
 TYPED = IS_LIVE + 1  # with Layout.by_relation: the pair's counter for this relation, then the target's
 POPULAR = TYPED + COUNTER
 
 SLOT, TYPE, NODE_ROW, PAIR_ROW = range(4)
 MARK_BLOCKS = 7
+_DAY, _WEEK = 86_400, 7 * 86_400
+_NEVER_TURNS = 8192
 
 
 def target_features(layout: Layout) -> int:
@@ -129,6 +137,7 @@ def read_target(
         paths, source, target, graph.ring[target, version_before(graph.nodes, target, now)], features[PATHS:]
     )
     _read_leads(graph.nodes, source, time, features)
+    _read_habits(graph, source, pair, time, features)
     if relation != NO_RELATION:
         pair = pair_or_blank(graph, source, target, relation)
     if len(features) > TYPED:
@@ -155,6 +164,21 @@ def _read_leads(nodes: Records, source: int, time: int, out: np.ndarray) -> None
     for column, (earlier, later) in enumerate(leads):
         # Shaved, so that two roundings of one moment give exactly 0.
         out[LEADS + column] = max(earlier * np.float32(1 - 1e-6) - later, np.float32(0))
+
+
+@inlined
+def _read_habits(graph: Graph, source: int, pair: int, time: int, out: np.ndarray) -> None:
+    """The pair by its source's turns, and how near earlier events were to this time of day or week."""
+    history = graph.pairs.history[pair, version_before(graph.pairs, pair, time)]
+    passed = read_turns(history, value_before(graph.nodes, source, time, TURNS), out[BY_TURNS:])
+    for column in range(BY_TURNS, HABITS - 1):
+        out[column] *= 4  # so that fractions outlast the logarithm
+    out[HABITS - 1] = min(passed, _NEVER_TURNS) if history[TOTAL] else _NEVER_TURNS
+    for column, (counter, period) in enumerate(
+        ((FORWARD, _DAY), (REVERSE, _DAY), (SENT, _DAY), (FORWARD, _WEEK))
+    ):
+        cycles = out[counter + SINCE] * np.float32(1 / period)
+        out[HABITS + column] = 8 * (2 * (cycles - np.floor(cycles)) - 1) ** 2 if out[counter + TOTAL] else 2
 
 
 @inlined

@@ -32,9 +32,10 @@ from graphtide.graph.history import (
 from graphtide.graph.state import ORIGIN, RING, STRANGER, STREAM, Graph, GraphState
 from graphtide.graph.updates import note_active, to_front, touch_node
 from graphtide.options import Shard
+from graphtide.upgrades import summaries_from_1
 from graphtide_schemas.errors import GraphtideError
 
-FORMAT = 1
+FORMAT = 2
 # Each call tells every shard of the entities that were active last, since anyone may choose them next, and
 # tells their recent counterparts' shards of the busiest. That bounds the work however fast events come.
 LATEST_ACTIVE = 64
@@ -111,6 +112,8 @@ def absorb(state: GraphState, payload: bytes) -> None:
         raise GraphtideError(
             f"another shard sent summaries of format {arrays['format'][0]}: upgrade this worker"
         )
+    if arrays["format"][0] == 1:
+        arrays = summaries_from_1(arrays)
     vocabulary = Vocabulary()
     vocabulary.restore("names", arrays)
     subjects, counterparts = np.split(arrays["places"], [len(arrays["times"])])

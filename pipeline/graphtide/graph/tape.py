@@ -17,7 +17,8 @@ from graphtide.graph.state import Graph
 NEIGHBOURS = 6
 BLANK = 0
 ANCHOR, PARTNER, PAIR, NEWCOMERS, ROLES = range(5)
-ELAPSED, FORWARD_COUNT, REVERSE_COUNT, DRIVERS = range(4)
+# A node's PAUSE and COUNT are of its earlier events in this role. A pair's PAUSE is since the reverse's last.
+ELAPSED, FORWARD_COUNT, REVERSE_COUNT, PAUSE, COUNT, DRIVERS = range(6)
 UPDATES, LOADED = 0, 1
 _NOISE = 0.5
 

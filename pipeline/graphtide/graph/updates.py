@@ -6,12 +6,14 @@ from graphtide.graph.arrays import inlined, inner
 from graphtide.graph.events import Events
 from graphtide.graph.history import (
     ALIVE,
+    ATTRACTED,
     DECLARED,
     DEGREE,
     EARLIER,
     INTRODUCED,
     LATEST,
     LIVE,
+    NEVER,
     OWN,
     OWN_MARKS,
     RECEIVED,
@@ -20,23 +22,28 @@ from graphtide.graph.history import (
     SENT_MARKS,
     SINCE,
     TOTAL,
+    TURNS,
     Records,
     advance,
     erase,
     fire,
     note_marks,
+    note_turn,
+    take_turn,
 )
 from graphtide.graph.pairs import intern_pair
 from graphtide.graph.readings import pair_or_blank
 from graphtide.graph.state import ACTIVE, NO_RELATION, ORIGIN, PARTNERS_SEEN, RING, STRANGER, STREAM, Graph
 from graphtide.graph.tape import (
     ANCHOR,
+    COUNT,
     ELAPSED,
     FORWARD_COUNT,
     NEIGHBOURS,
     NEWCOMERS,
     PAIR,
     PARTNER,
+    PAUSE,
     REVERSE_COUNT,
     UPDATES,
     Tape,
@@ -90,20 +97,23 @@ def apply_event(graph: Graph, tape: Tape, events: Events, event: int) -> bool:
         graph.nodes.history[anchor, LATEST, DECLARED] = 1
         touch_node(graph, ORIGIN, time)
         _note(graph.nodes, ORIGIN, OWN_MARKS, OWN, events, event)
-        _plan_node_update(graph, tape, ORIGIN, event, NEWCOMERS)
+        _plan_node_update(graph, tape, ORIGIN, event, NEWCOMERS, OWN)
+    counter = OWN if kind in (ADD_NODE, UPDATE_NODE, DELETE_EDGE) else SENT
+    if counter == SENT:
+        take_turn(graph.nodes.history[anchor, LATEST])
     if kind in (ADD_NODE, UPDATE_NODE):
         if not created:
             fire(graph.nodes, anchor, OWN)
         _note(graph.nodes, anchor, OWN_MARKS, OWN, events, event)
     else:
-        fire(graph.nodes, anchor, OWN if kind == DELETE_EDGE else SENT)
+        fire(graph.nodes, anchor, counter)
         _note(graph.nodes, anchor, SENT_MARKS, SENT, events, event)
     for position in range(first + 1, events.offsets[event + 1]):
         if events.overheard[event]:
             _overhear(graph, tape, events, event, anchor, events.slots[position])
         else:
             _connect(graph, tape, events, event, anchor, events.slots[position])
-    update = _plan_node_update(graph, tape, anchor, event, ANCHOR)
+    update = _plan_node_update(graph, tape, anchor, event, ANCHOR, counter)
     if events.offsets[event + 1] > first + 1:
         for driver in (FORWARD_COUNT, REVERSE_COUNT):
             tape.drivers[update, driver] = tape.drivers[update - 1, driver]
@@ -117,9 +127,12 @@ def _connect(graph: Graph, tape: Tape, events: Events, event: int, source: int, 
     nodes, pairs = graph.nodes, graph.pairs
     pair = _touch_pair(graph, source, target, NO_RELATION, time)
     forward = pairs.history[pair, LATEST, TOTAL]
-    reverse = pairs.history[pair_or_blank(graph, target, source, NO_RELATION), LATEST, TOTAL]
+    answered = pair_or_blank(graph, target, source, NO_RELATION)
+    reverse = pairs.history[answered, LATEST, TOTAL]
+    pause = max(time - pairs.times[answered, LATEST], 0) / MICROSECONDS if reverse else NEVER
     if not forward:
-        fire(nodes, source, INTRODUCED)
+        _introduce(nodes, source, target)
+    note_turn(pairs.history[pair, LATEST], nodes.history[source, LATEST, TURNS])
     if relation != NO_RELATION:
         fire(pairs, pair, 0)
         pair = _touch_pair(graph, source, target, relation, time)
@@ -134,7 +147,8 @@ def _connect(graph: Graph, tape: Tape, events: Events, event: int, source: int, 
     tape.reads[update, 1] = row_of(tape, nodes, source, LATEST, source)
     tape.reads[update, 2] = row_of(tape, nodes, target, LATEST, target)
     tape.drivers[update, ELAPSED] = elapsed if forward else 0
-    for planned in (update, _plan_node_update(graph, tape, target, event, PARTNER)):
+    tape.drivers[update, PAUSE], tape.drivers[update, COUNT] = pause, forward
+    for planned in (update, _plan_node_update(graph, tape, target, event, PARTNER, RECEIVED)):
         tape.drivers[planned, FORWARD_COUNT], tape.drivers[planned, REVERSE_COUNT] = forward, reverse
 
 
@@ -145,10 +159,16 @@ def _overhear(graph: Graph, tape: Tape, events: Events, event: int, source: int,
     for neighbour in graph.ring[source, LATEST]:
         have_met |= neighbour == target
     if not have_met:
-        fire(graph.nodes, source, INTRODUCED)
+        _introduce(graph.nodes, source, target)
     _receive(graph, events, event, source, target)
-    update = _plan_node_update(graph, tape, target, event, PARTNER)
+    update = _plan_node_update(graph, tape, target, event, PARTNER, RECEIVED)
     tape.drivers[update, FORWARD_COUNT] = tape.drivers[update, REVERSE_COUNT] = have_met
+
+
+@inlined
+def _introduce(nodes: Records, source: int, target: int) -> None:
+    fire(nodes, source, INTRODUCED)
+    fire(nodes, target, ATTRACTED)
 
 
 @inlined
@@ -169,13 +189,17 @@ def note_active(graph: Graph, slot: int) -> None:
 
 
 @inlined
-def _plan_node_update(graph: Graph, tape: Tape, slot: int, event: int, role: int) -> int:
+def _plan_node_update(graph: Graph, tape: Tape, slot: int, event: int, role: int, counter: int) -> int:
     nodes = graph.nodes
     update = plan_update(tape, nodes, slot, event, role)
     if nodes.history[slot, EARLIER, ALIVE] or slot == ORIGIN:
         # An owner's summary can put a mirror ahead of this shard's clock.
         elapsed = max(nodes.times[slot, LATEST] - nodes.times[slot, EARLIER], 0)
         tape.drivers[update, ELAPSED] = elapsed / MICROSECONDS
+        earlier = nodes.history[slot, EARLIER, counter:]
+        if earlier[TOTAL]:
+            tape.drivers[update, PAUSE] = earlier[SINCE] + elapsed / MICROSECONDS
+            tape.drivers[update, COUNT] = earlier[TOTAL]
     attended = 0
     for neighbour in graph.ring[slot, LATEST]:
         if neighbour == STRANGER or attended == NEIGHBOURS:

@@ -13,12 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from graphtide.events.intensities import EDGE_KINDS
 from graphtide.events.network import Network
 from graphtide.training.examples import Lesson
 from graphtide.training.losses import losses
 
 BATCH = 128
-_HEAD_RATE, _CELL_RATE = 4e-3, 2e-2
+_HEAD_RATE, _CELL_RATE = 7e-3, 1e-2
+_EDGE_RATE = 3e-3  # few edges change, and at the heads' rate those are memorised within a round
 _EPOCHS, _LEAST_STEPS, _MOST_STEPS = 5, 600, 2400
 _ROUNDS, _CELL_STEPS_A_ROUND, _PATIENCE = 8, 3, 3
 _LATEST_ODDS = 16.0  # of the last example against the first, since streams drift
@@ -51,8 +53,10 @@ class Descent:
         # What is validated and kept is a running average of the weights, which is steadier than any one step.
         self.average = copy.deepcopy(network).requires_grad_(False)
         self.weights, self.averaged = (_head_weights(each) for each in (network, self.average))
-        self.heads = torch.optim.AdamW(_decay_groups(network, len(lesson.training)), fused=True)
-        self.cell = torch.optim.Adam(network.embedder.parameters(), _CELL_RATE, betas=(0.8, 0.95), fused=True)
+        self.heads = torch.optim.AdamW(_head_groups(network, len(lesson.training)), fused=True)
+        self.cell = torch.optim.Adam(
+            [{"params": network.embedder.parameters(), "peak": _CELL_RATE}], betas=(0.8, 0.95), fused=True
+        )
         self.queue: list[Tensor] = []
         self.step = 0
 
@@ -111,10 +115,10 @@ class Descent:
         with torch.set_grad_enabled(self.network.design.uses_embeddings):
             return self.network.embedder(self.lesson.script)
 
-    def _set_rate(self, optimiser: torch.optim.Optimizer, peak: float) -> None:
+    def _set_rate(self, optimiser: torch.optim.Optimizer) -> None:
         done = self.step / self.steps
         for group in optimiser.param_groups:
-            group["lr"] = peak * min(0.1 + done * 30, 1) * (1 - 0.9 * done)
+            group["lr"] = group["peak"] * min(0.1 + done * 30, 1) * (1 - 0.9 * done)
 
     def _step_heads(self, table: Tensor) -> float:
         if not self.queue:
@@ -126,7 +130,7 @@ class Descent:
         loss = torch.stack(list(parts.values())).sum() / BATCH
         loss.backward()
         nn.utils.clip_grad_norm_(self.weights, _GRADIENT_LIMIT, foreach=True)
-        self._set_rate(self.heads, _HEAD_RATE)
+        self._set_rate(self.heads)
         self.heads.step()
         self.heads.zero_grad()
         self.step += 1
@@ -137,7 +141,7 @@ class Descent:
     def _step_cell(self, table: Tensor, gradient: Tensor) -> Tensor:
         table.backward(gradient)
         nn.utils.clip_grad_norm_(self.network.embedder.parameters(), 1.0)
-        self._set_rate(self.cell, _CELL_RATE)
+        self._set_rate(self.cell)
         self.cell.step()
         self.cell.zero_grad()
         return self._table()
@@ -147,12 +151,14 @@ def _head_weights(network: Network) -> list[Tensor]:
     return [weights for name, weights in network.named_parameters() if not name.startswith("embedder.")]
 
 
-def _decay_groups(network: Network, examples: int) -> list[dict[str, Any]]:
+def _head_groups(network: Network, examples: int) -> list[dict[str, Any]]:
     """Pairs and waits would memorise who did what and when. The other heads must fit rare kinds."""
     strong = min(800 / planned_steps(examples, 1), 0.7)
-    groups: dict[float, list[Tensor]] = {}
+    of_edges = tuple(f"pair_scores.{kind.name}." for kind in EDGE_KINDS)
+    groups: dict[tuple[float, float], list[Tensor]] = {}
     for name, weights in network.named_parameters():
         if not name.startswith("embedder."):
             decay = strong if name.startswith(("pair_scores.", "waits.")) else 0.05
-            groups.setdefault(decay * (weights.ndim > 1), []).append(weights)
-    return [{"params": weights, "weight_decay": decay} for decay, weights in groups.items()]
+            peak = _EDGE_RATE if name.startswith(of_edges) else _HEAD_RATE
+            groups.setdefault((decay * (weights.ndim > 1), peak), []).append(weights)
+    return [{"params": each, "weight_decay": decay, "peak": peak} for (decay, peak), each in groups.items()]

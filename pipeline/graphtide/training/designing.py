@@ -42,6 +42,7 @@ def fit_time_scales(design: Design, events: pa.RecordBatch) -> Design:
     first, last = np.quantile(times, [0.001, 0.999])
     return Design(
         preset=design.preset,
+        lineage=design.lineage,
         layout=design.layout,
         resolution=resolution,
         typical_wait=max(int(np.median(waits)) if len(waits) else 0, resolution),

@@ -13,7 +13,7 @@ from graphtide.events.design import KINDS, Design, Preset
 from graphtide.events.network import Network
 from graphtide.graph.events import without_labels
 from graphtide.graph.state import GraphState
-from graphtide.model import Model
+from graphtide.model import FORMAT, Model
 from graphtide.ontology import Ontology
 from graphtide.training.calibrating import calibrate
 from graphtide.training.descent import BATCH, Descent, mean_losses, planned_steps
@@ -139,9 +139,8 @@ def _starting_network(
         offsets = range(0, first, max(first // _SAMPLED_SLICES, _SLICE))
         earlier = [without_labels(events.slice(offset, min(_SLICE, first - offset))) for offset in offsets]
         layout = fit_layout(pa.concat_batches([*earlier, training]), training, ontology)
-        return Network.seeded(
-            fit_time_scales(Design(preset=settings.preset, layout=layout), training), settings.seed
-        )
+        design = Design(preset=settings.preset, lineage=f"{FORMAT}.{settings.seed}", layout=layout)
+        return Network.seeded(fit_time_scales(design, training), settings.seed)
     live = start.model
     network = Network.seeded(
         live.design if live.trained else fit_time_scales(live.design, training), settings.seed

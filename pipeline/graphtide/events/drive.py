@@ -1,0 +1,78 @@
+"""All that is not recurrent in an embedding's update, added up from its parts in one pass."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from graphtide.events.cell import DRIVE, GATE
+from graphtide.events.lanes import load, save, tanh
+from graphtide.graph.arrays import kernel
+from graphtide.graph.layout import EMBEDDING
+from graphtide.graph.tape import DRIVERS, ROLES
+
+
+class Updates(NamedTuple):
+    part: np.ndarray  # [updates]: event * ROLES + role
+    type: np.ndarray  # [updates]: a node's type code; 0 for a pair
+    drivers: np.ndarray  # [updates, DRIVERS], as logarithms
+    gated: bool  # or the gate is 1, as in the paper
+
+
+class _Terms(NamedTuple):
+    parts: np.ndarray  # [events * ROLES, DRIVE]
+    types: np.ndarray  # [type codes, DRIVE]
+    drivers: np.ndarray  # [ROLES * DRIVERS, DRIVE]
+
+
+class Drive(torch.autograd.Function):
+    """[updates, DRIVE]: parts[part] + types[type] + drivers @ its role's rows; a sigmoid on the gate."""
+
+    @staticmethod
+    def forward(ctx: Any, updates: Updates, *terms: torch.Tensor) -> Any:
+        drive = np.empty((len(updates.part), DRIVE), np.float32)
+        ctx.inputs = updates, drive, [term.shape for term in terms]
+        _forward(updates, _Terms(*(term.numpy(force=True) for term in terms)), drive)
+        return torch.from_numpy(drive).to(terms[0].device)
+
+    @staticmethod
+    def backward(ctx: Any, *outputs: torch.Tensor) -> Any:
+        updates, drive, shapes = ctx.inputs
+        found = _Terms(*(np.zeros(shape, np.float32) for shape in shapes))
+        _backward(updates, drive, outputs[0].numpy(force=True), found, np.zeros(DRIVE, np.float32))
+        return None, *(torch.from_numpy(gradient).to(outputs[0].device) for gradient in found)
+
+
+@kernel
+def _forward(updates: Updates, terms: _Terms, drive: np.ndarray) -> None:
+    for update, part in enumerate(updates.part):
+        # The second stretch overlaps the gate, which is written after it.
+        for first in (0, EMBEDDING, GATE):
+            lanes = load(terms.parts[part], first) + load(terms.types[updates.type[update]], first)
+            for driver in range(DRIVERS):
+                weights = terms.drivers[part % ROLES * DRIVERS + driver]
+                lanes = lanes + updates.drivers[update, driver] * load(weights, first)
+            save(drive[update], first, lanes)
+        save(drive[update], GATE, 0.5 + 0.5 * tanh(0.5 * lanes) if updates.gated else 0 * lanes + 1)
+
+
+@kernel
+def _backward(
+    updates: Updates, drive: np.ndarray, gradient: np.ndarray, found: _Terms, of_sum: np.ndarray
+) -> None:
+    for update, part in enumerate(updates.part):
+        for column in range(GATE):
+            of_sum[column] = gradient[update, column]
+        gate = load(drive[update], GATE)
+        save(of_sum, GATE, load(gradient[update], GATE) * gate * (1 - gate))
+        for column in range(DRIVE):
+            found.parts[part, column] += of_sum[column]
+        for column in range(DRIVE):
+            found.types[updates.type[update], column] += of_sum[column]
+        for driver in range(DRIVERS):
+            of_weights, value = (
+                found.drivers[part % ROLES * DRIVERS + driver],
+                updates.drivers[update, driver],
+            )
+            for column in range(DRIVE):
+                of_weights[column] += value * of_sum[column]
