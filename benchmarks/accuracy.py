@@ -7,8 +7,8 @@ from harness import DATA_SETS, DataSet, Table, add_period, note, parser, read, s
 
 from graphtide.evaluation import Evaluation, evaluate
 from graphtide.evaluation.whole_file import BELIEF_MEASURES
-from graphtide.events.design import Preset
 from graphtide.files import read_truth
+from graphtide.options import Preset
 from graphtide.training import TrainingSettings
 
 RANKING, WAITS = ("mrr", "ap", "search_recall"), ("wait_mae", "wait_coverage")

@@ -56,7 +56,7 @@ services:
       retries: 12
 
   worker:
-    image: graphtide:0.1.0
+    image: graphtide:0.2.0
     build: { context: .., dockerfile: deploy/Dockerfile }
     restart: unless-stopped
     deploy: { replicas: 2 }

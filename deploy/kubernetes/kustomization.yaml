@@ -3,7 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [worker.yaml, scaling.yaml]
 images:
-  - { name: graphtide, newTag: 0.1.0 }
+  - { name: graphtide, newTag: 0.2.0 }
 configMapGenerator:
   - name: graphtide
     files: [graphtide.toml]

@@ -10,6 +10,7 @@ import torch
 from graphtide.answers import answer
 from graphtide.beliefs.engine import BeliefEngine
 from graphtide.events import stream
+from graphtide.events.forecasts import shortlist_size
 from graphtide.events.probe import Probe
 from graphtide.graph.capacity import CHECK_EVERY, enforce
 from graphtide.graph.events import without_labels
@@ -25,9 +26,8 @@ from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Answer, Query, Question
 
 STATE_FORMAT = 2
-# Events walked at once: enough to spread the cost of each call, few enough to stay in the processor's cache.
-_PIECE = 1024
-assert CHECK_EVERY % _PIECE == 0
+# Events are walked in pieces that spread the cost of each call, but hold at most this many candidates.
+_CANDIDATES = 32_768
 _NO_PREDICTIONS = pa.RecordBatch.from_pylist([], PREDICTIONS)
 
 
@@ -89,9 +89,11 @@ class Engine:
 
     def _pieces(self, events: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """Cuts at fixed counts of events, where the cap is enforced, wherever the batches happen to end."""
-        totals, first = self.state.graph.totals, 0
+        totals, first, size = self.state.graph.totals, 0, CHECK_EVERY
+        while size > 1 and size * shortlist_size(self.outputs.next_partners) > _CANDIDATES:
+            size //= 2
         while first < len(events):
-            piece = events.slice(first, _PIECE - totals[EVENTS_SEEN] % _PIECE)
+            piece = events.slice(first, size - totals[EVENTS_SEEN] % size)
             yield piece
             self._outbox.note(self.state, piece)
             first += len(piece)
@@ -156,8 +158,8 @@ class Engine:
             arrays = state_from_1(arrays)
         engine = cls(model, outputs, capacity, shard)
         engine.state = GraphState.restore(model.design.layout, arrays)
-        if engine.beliefs:
-            engine.beliefs.state.restore(arrays)
+        if model.beliefs:
+            engine.beliefs = BeliefEngine.restore(model.beliefs, arrays, capacity, shard)
         return engine
 
 

@@ -1,6 +1,11 @@
-"""What an engine emits, how much it may keep, and which part of the graph it owns."""
+"""What callers choose, without importing torch: a model's preset, and an engine's outputs, cap and shard."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
+
+Preset = Literal["full", "history", "embeddings", "paper"]
+Report = Callable[[str, int, int], None]  # of long work: its stage, how much is done, and of how much or 0
 
 
 @dataclass(frozen=True)

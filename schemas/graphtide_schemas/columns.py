@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
 ENTITY = pa.struct([("type", pa.string()), ("id", pa.string())])
@@ -67,6 +68,13 @@ PREDICTIONS = pa.schema(
         ("embeddings", pa.list_(pa.list_(pa.float32()))),  # one for each of `entities`
     ]
 )
+
+
+def lists(counts: np.ndarray, items: pa.Array) -> pa.ListArray:
+    """A list column whose rows take this many of `items` each, in turn."""
+    offsets = np.zeros(len(counts) + 1, np.int32)
+    counts.cumsum(out=offsets[1:])
+    return pa.ListArray.from_arrays(offsets, items)
 
 
 class EventSource(Protocol):

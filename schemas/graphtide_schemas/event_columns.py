@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphtide_schemas.columns import ATTRIBUTE, ENTITY, EVENTS, PARTICIPANT
+from graphtide_schemas.columns import ATTRIBUTE, ENTITY, EVENTS, PARTICIPANT, lists
 from graphtide_schemas.event_ids import NO_ID
 from graphtide_schemas.formats import GRAPH_EVENT, INTERACTION, LABEL, Format
 from graphtide_schemas.kinds import NODE, SOURCE, TARGET, Kind
@@ -58,12 +58,6 @@ def in_order(parts: Iterable[Part], schema: pa.Schema) -> Part:
     return pa.concat_batches([batch for batch, _ in parts]).take(order), places[order]
 
 
-def _lists(counts: np.ndarray, items: pa.Array) -> pa.ListArray:
-    offsets = np.zeros(len(counts) + 1, np.int32)
-    np.cumsum(counts, out=offsets[1:])
-    return pa.ListArray.from_arrays(offsets, items)
-
-
 def _participants(roles: np.ndarray, entities: pa.StructArray) -> pa.StructArray:
     return pa.StructArray.from_arrays([_ROLES.take(roles), *entities.flatten()], fields=list(PARTICIPANT))
 
@@ -83,7 +77,7 @@ def _without_missing(attributes: pa.ListArray) -> pa.ListArray:
         return attributes
     present = np.logical_or.reduce([value.is_valid().to_numpy(zero_copy_only=False) for value in values])
     rows = pc.list_parent_indices(attributes).to_numpy()
-    return _lists(np.bincount(rows[present], minlength=len(attributes)), items.filter(present))
+    return lists(np.bincount(rows[present], minlength=len(attributes)), items.filter(present))
 
 
 def _constant(value: object, dtype: type, count: int) -> pa.Array:
@@ -100,7 +94,7 @@ def _read_graph_events(records: pa.RecordBatch) -> dict[str, pa.Array]:
     return {
         "kind": kinds_named(records["kind"]),
         "relation": records["relation"],
-        "participants": _lists(1 + is_edge, _participants(np.where(is_edge[rows], ends, 2), entities)),
+        "participants": lists(1 + is_edge, _participants(np.where(is_edge[rows], ends, 2), entities)),
         "attributes": _without_missing(records["attributes"]),
         "start": records["start"],
     }
@@ -138,8 +132,8 @@ def _read_labels(records: pa.RecordBatch) -> dict[str, pa.Array]:
     return {
         "kind": _constant(Kind.LABEL, np.int8, count),
         "relation": records["target"],
-        "participants": _lists(ones, _participants(2 * ones, records["entity"])),
-        "attributes": _without_missing(_lists(ones, values)),
+        "participants": lists(ones, _participants(2 * ones, records["entity"])),
+        "attributes": _without_missing(lists(ones, values)),
         "start": _constant(False, bool, count),
     }
 

@@ -3,13 +3,37 @@ import zipfile
 
 import pytest
 
-from tests.formats.samples import FOLDER, resume
+from graphtide.graph.readings import BY_TURNS
+from graphtide.model import Model
+from graphtide.training import TrainingSettings, train
+from graphtide_schemas.kinds import Kind
+from graphtide_workers.shard.state import ShardState
+from tests.formats.samples import FOLDER, SHARD, open_store, resume
+from tests.support.workers import world
 
 
-@pytest.mark.parametrize("release", ["0.1.0"])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 def test_what_a_release_stored_still_opens_and_gives_the_same_predictions(release, tmp_path):
     with zipfile.ZipFile(FOLDER / f"{release}.zip") as archive:
         archive.extractall(tmp_path)
     found = resume(tmp_path)
     for name, expected in json.loads((tmp_path / "expected.json").read_text()).items():
         assert expected and found[name] == pytest.approx(expected, rel=2e-3), name
+
+
+def test_an_upgraded_model_keeps_its_version_and_learns_on_from_its_state(tmp_path):
+    with zipfile.ZipFile(FOLDER / "0.1.0.zip") as archive:
+        archive.extractall(tmp_path)
+    settings, store = open_store(tmp_path)
+    (stored,) = store.models.all()
+    model = store.models.load(stored.version)
+    for each in (model, Model.from_bytes(model.to_bytes())):
+        assert (each.version, each.state_format) == (stored.version, stored.state_format)
+
+    snapshot = store.snapshots(1, "shard-0").latest()
+    engine = ShardState.restore(SHARD, snapshot, settings, store.models.load).engine
+    successor = train(world().events.slice(400, 1000), settings=TrainingSettings(effort=0.05), start=engine)
+    engine.switch(successor)
+    assert successor.version != stored.version
+    weights = [each.network.pair_score(Kind.INTERACTION).first.features.weight for each in (model, successor)]
+    assert [bool(each[:, BY_TURNS].any()) for each in weights] == [False, True]

@@ -126,6 +126,17 @@ def test_a_flood_is_an_alert_that_keeps_rising_and_gives_its_reasons(model, engi
     assert any("usual rate" in reason for reason in flood["reasons"][-1].as_py())
 
 
+def test_a_scan_is_named_as_first_contacts_that_were_never_answered():
+    chats = [(f"p{(n + turn) % 20}", f"p{(n + 1 - turn) % 20}") for n in range(0, 3000, 2) for turn in (0, 1)]
+    scan = [("p0", f"p{target}") for target in range(2, 20)]
+    events = rows_as_events((*pair, 600 * row) for row, pair in enumerate(chats + scan))
+    engine = Engine(train(events.slice(0, len(chats)), settings=BRIEF))
+    *_, last = predictions_of(engine, events.slice(0, len(events))).to_pylist()
+    assert last["anomaly"] > 0.999
+    assert any("first contact" in reason for reason in last["reasons"])
+    assert "the recipient has never sent to this sender" in last["reasons"]
+
+
 def test_a_wild_attribute_is_named_as_the_reason(model, engine):
     engine = Engine.restore(model, engine.snapshot())
     time = engine.state.timeline.now / MICROSECONDS + 1
@@ -138,8 +149,9 @@ def test_mrr_is_at_chance_on_uniformly_random_pairs():
     random, people = np.random.default_rng(0), 100
     pairs = [random.choice(people, 2, replace=False) for _ in range(8000)]
     events = rows_as_events((f"p{a}", f"p{b}", 10 * (row // 4)) for row, (a, b) in enumerate(pairs))
-    mrr = measure(fit(events, settings=BRIEF), events, ["mrr"], period="test", baselines=False)["mrr"]
-    assert mrr == pytest.approx(np.mean(1 / np.arange(1, people)), abs=0.012)
+    model = fit(events, settings=BRIEF, test_from=0.4)
+    mrr = measure(model, events, ["mrr"], period="test", test_from=0.4, baselines=False)["mrr"]
+    assert mrr == pytest.approx(np.mean(1 / np.arange(1, people)), abs=0.007)  # four standard errors
 
 
 def test_a_seed_fixes_the_model():

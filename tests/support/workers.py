@@ -100,7 +100,8 @@ def read_answers(settings, query_ids):
     return [record for record in records if isinstance(record, Answer)]
 
 
-def assert_same_predictions(actual, expected):
+def assert_served_as(actual, expected):
+    """For what came through Kafka, in any order, against what an engine gives."""
     actual, expected = (pa.table(each).sort_by("event_id").combine_chunks() for each in (actual, expected))
     for name in ("event_id", "entities", "flags", "model_version"):
         assert actual[name].to_pylist() == expected[name].to_pylist(), name
@@ -137,4 +138,4 @@ def assert_equals_clean_replay(pipeline):
                 np.testing.assert_allclose(stored[name], array, 1e-3, 1e-4, err_msg=f"shard {shard}: {name}")
             else:
                 np.testing.assert_array_equal(stored[name], array, f"shard {shard}: {name}")
-    assert_same_predictions(read_predictions(pipeline.settings), pa.concat_tables(replayed))
+    assert_served_as(read_predictions(pipeline.settings), pa.concat_tables(replayed))

@@ -129,6 +129,17 @@ def test_a_feed_goes_back_for_a_fetch_that_was_dropped():
     assert (feed.take(), feed.fetch_from) == (None, 10)
 
 
+def test_a_feed_joins_small_fetches_and_is_full_only_of_bytes():
+    feed, small = Feed(0, Event()), SimpleNamespace(value=b"x" * 100)
+    for offset in range(50):
+        feed.deliver(Fetch("topic", 0, [small], offset, offset + 1, 60, offset))
+    assert feed.has_room
+    feed.deliver(Fetch("topic", 0, [large := SimpleNamespace(value=b"x" * 2**20)], 50, 52, 61, 50))
+    assert not feed.has_room
+    assert feed.take() == Fetch("topic", 0, [small] * 50 + [large], 0, 52, 61, 50)
+    assert feed.has_room and feed.take() is None
+
+
 def block(router, watermark, *times, stream=None, lane=1):
     rows = [{"due": each, "lane": lane, "offset": each, "stream": stream, "sequence": each} for each in times]
     return Block(router, 2, watermark, pa.RecordBatch.from_pylist(rows, ROWS))

@@ -23,7 +23,7 @@ from tests.support.topics import write_values
 from tests.support.waiting import wait_until
 from tests.support.workers import (
     assert_equals_clean_replay,
-    assert_same_predictions,
+    assert_served_as,
     drain,
     nudged,
     predicted_ids,
@@ -77,7 +77,7 @@ def test_a_backlog_merges_by_time_across_routers_under_back_pressure(broker, pre
         drain(worker)
     predictions = read_predictions(settings)
     assert max(most_waiting) <= 3 * 64 + 1
-    assert_same_predictions(predictions, Engine(Model.untrained()).process(to_batch(events)))
+    assert_served_as(predictions, Engine(Model.untrained()).process(to_batch(events)))
     (answer,) = read_answers(settings, ["then"])
     assert [each.entities[0].id for each in answer.ranked] == ["v9", "v11", "v0"]
 
@@ -105,7 +105,7 @@ def test_a_rebuild_changes_the_shard_count_and_repeats_nothing(broker, prefix, t
     engine = Engine(model)
     engine.replay(events.slice(0, 1000))
     later = engine.process(events.slice(1000))
-    assert_same_predictions(predictions.slice(len(predictions) - len(later)), later)
+    assert_served_as(predictions.slice(len(predictions) - len(later)), later)
     assert len(list(read_dead_letters(one))) == len(read_answers(one, ["once"])) == 1
 
 
@@ -150,9 +150,7 @@ def test_the_wrong_database_is_refused_and_a_lost_one_can_be_rebuilt(broker, pre
     publish(settings, world().events.slice(100, 100))
     with running(empty) as worker:
         drain(worker)
-    assert_same_predictions(
-        read_predictions(empty), Engine(world_model()).process(world().events.slice(0, 200))
-    )
+    assert_served_as(read_predictions(empty), Engine(world_model()).process(world().events.slice(0, 200)))
 
 
 def test_the_rebuild_command_makes_the_state_before_it_returns(broker, prefix, tmp_path, monkeypatch):

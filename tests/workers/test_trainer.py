@@ -51,6 +51,21 @@ def test_a_cold_start_learns_switches_every_shard_and_keeps_its_progress(broker,
     }
 
 
+def test_a_workers_own_trainer_process_promotes_a_model(broker, prefix, tmp_path):
+    settings = worker_settings(broker, prefix, tmp_path, worker={"train": True})
+    with running(settings) as worker:
+        first, status = worker.pipeline.live_version, worker.status
+        publish(settings, habits(0, OnlineSettings().first_round))
+        drain(worker)
+        wait_for(worker, lambda: status.shards[0].model_version != first, "the switch")
+        publish(settings, habits(5000, 1))
+        drain(worker)
+        newest = worker.pipeline.store.models.all()[0]
+        assert (newest.origin, newest.replaced, status.trainer.restarts) == ("trainer", first, 0)
+    last = read_predictions(settings).sort_by("event_id").to_pylist()[-1]
+    assert (last["model_version"], "warming_up" in last["flags"]) == (newest.version, False)
+
+
 def test_the_models_commands(broker, prefix, tmp_path):
     settings = worker_settings(broker, prefix, tmp_path)
     first, second = Model.untrained(), nudged(Model.untrained(), 0)

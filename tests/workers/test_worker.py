@@ -19,7 +19,7 @@ from graphtide_schemas.records import Interaction
 from graphtide_workers.kafka.feed import LogExpired
 from tests.support.topics import write_values
 from tests.support.workers import (
-    assert_same_predictions,
+    assert_served_as,
     drain,
     nudged,
     publish,
@@ -56,7 +56,7 @@ def test_a_mixed_stream_gives_what_the_engine_gives_live_and_from_a_backlog(brok
     with running(settings) as worker:
         drain(worker)
         assert worker.status.shards[0].events == len(events) - 1500
-    assert_same_predictions(read_predictions(settings), Engine(model).process(events))
+    assert_served_as(read_predictions(settings), Engine(model).process(events))
 
 
 def test_a_file_published_twice_counts_once_and_repeated_rows_all_count(settings, tmp_path):
@@ -114,7 +114,7 @@ def test_a_promotion_switches_in_place_and_queries_see_the_state(settings):
         publish(settings, events.slice(500, 500))
         drain(worker)
         answer = client.ask(query)
-    assert_same_predictions(read_predictions(settings), pa.concat_batches(expected))
+    assert_served_as(read_predictions(settings), pa.concat_batches(expected))
     assert answer.model_version == better.version
     assert (
         [each.entities for each in answer.ranked]
@@ -142,7 +142,7 @@ def test_a_corrupt_snapshot_falls_back_and_an_expired_log_stops_the_worker(setti
     corrupt_the_newest(pipeline.store)
     run_with(chatter(30, 60))
     model = pipeline.store.models.load(pipeline.live_version)
-    assert_same_predictions(read_predictions(settings), Engine(model).process(chatter(90)))
+    assert_served_as(read_predictions(settings), Engine(model).process(chatter(90)))
 
     corrupt_the_newest(pipeline.store)
     admin = AdminClient(settings.kafka.confluent_config())

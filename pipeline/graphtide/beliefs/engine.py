@@ -17,7 +17,7 @@ from graphtide.beliefs.propagation import propagate
 from graphtide.beliefs.state import BeliefState
 from graphtide.graph.entities import flattened
 from graphtide.options import Capacity, Shard
-from graphtide_schemas.columns import BELIEF
+from graphtide_schemas.columns import BELIEF, lists
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Answer, Query
 
@@ -153,7 +153,7 @@ class _BeliefColumns:
         entities = flattened(batch["participants"])[1]
         beliefs = self._beliefs(entities, frame.origin[member[order]], target[order], outputs[order])
         counts = np.bincount(frame.row[member], minlength=len(batch))[frame.kind != Kind.LABEL]
-        return pa.ListArray.from_arrays(_offsets(counts), beliefs)
+        return lists(counts, beliefs)
 
     def _beliefs(
         self, entities: pa.StructArray, origin: np.ndarray, target: np.ndarray, outputs: np.ndarray
@@ -170,10 +170,6 @@ class _BeliefColumns:
             self._targets.take(target),
             self._classes.take(pa.array(first + best, mask=counts == 0)),
             pa.array(outputs[np.arange(len(best)), best]),
-            pa.ListArray.from_arrays(_offsets(counts), classes),
+            lists(counts, classes),
         ]
         return pa.StructArray.from_arrays(columns, fields=list(BELIEF))
-
-
-def _offsets(counts: np.ndarray) -> np.ndarray:
-    return np.append(0, np.cumsum(counts)).astype(np.int32)

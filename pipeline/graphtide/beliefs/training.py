@@ -1,6 +1,6 @@
 """Trains all four aggregators against Eq. 21, in batch or event by event (Algorithm 1)."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,9 @@ from graphtide.beliefs.options import BeliefError, configured
 from graphtide.beliefs.propagation import Trace, propagate
 from graphtide.beliefs.state import BeliefState
 from graphtide.ontology import Ontology
-from graphtide.options import Capacity, Shard
+from graphtide.options import Capacity, Report, Shard
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Kind
-
-Progress = Callable[[str, int, int], None]
 
 _STEPS = 96  # of end-to-end descent, unless one pass over the stream takes more
 _RUNS_A_PASS = 32
@@ -45,7 +43,7 @@ def train_beliefs(
     preset: str = "full",
     seed: int = 0,
     effort: float = 1.0,
-    progress: Progress | None = None,
+    progress: Report | None = None,
     start: BeliefEngine | None = None,
 ) -> BeliefModel | None:
     """None without targets. A head that has no labels stays as it was.
@@ -139,7 +137,7 @@ class _Training:
             last = lesson.examples.member == NONE
             lesson.readings[last] = torch.from_numpy(self.state.read(lesson.examples.slot[last]))
 
-    def run(self, effort: float, progress: Progress) -> None:
+    def run(self, effort: float, progress: Report) -> None:
         if not self.lessons:
             return
         for lesson in self.lessons:

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from graphtide.evaluation.results import Measure, root_mean_square
-from graphtide.evaluation.timeline import Period, Progress, Timeline
+from graphtide.evaluation.timeline import Period, Timeline
 from graphtide.evaluation.trees import boosted_trees
+from graphtide.options import Report
 
 if TYPE_CHECKING:
     from graphtide.engine import Engine
@@ -71,7 +72,7 @@ def measure_attributes(
     period: Period,
     every: int | None,
     baselines: bool,
-    progress: Progress | None,
+    progress: Report | None,
 ) -> Iterator[Measure]:
     """The commonest numeric attribute gives `attribute_rmse`, and each other one `attribute_rmse_NAME`."""
     carriers = {

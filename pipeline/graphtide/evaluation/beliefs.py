@@ -14,9 +14,10 @@ from graphtide.beliefs import BeliefEngine, BeliefModel, train_beliefs
 from graphtide.beliefs.frames import class_numbers
 from graphtide.beliefs.layout import MEETINGS
 from graphtide.evaluation.results import Calibration, Estimate, Measure, area_under_curve, reliability
-from graphtide.evaluation.timeline import CannotEvaluate, Progress
+from graphtide.evaluation.timeline import CannotEvaluate
 from graphtide.graph.entities import Vocabulary, entity_names, entity_of, flattened, strings
 from graphtide.ontology import Ontology, Target
+from graphtide.options import Report
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Query, Question
@@ -40,7 +41,7 @@ def evaluate_beliefs(
     label_order: np.ndarray | None = None,
     preset: str = "full",
     seed: int = 0,
-    progress: Progress | None = None,
+    progress: Report | None = None,
 ) -> Results:
     """Measures each target of `ontology` that has labels among `events`.
 
@@ -107,7 +108,7 @@ class _Stream:
         return sparse.csr_array((np.ones(met.sum()), (self.row[met], self.entity[met])), shape)
 
 
-def _five_runs(stream: _Stream, labels: _Labels, train: Trainer, report: Progress) -> Results:
+def _five_runs(stream: _Stream, labels: _Labels, train: Trainer, report: Report) -> Results:
     """Run k knows the labels at positions k mod 5, sorted by class, and is scored on the rest at the end."""
     classes, count = labels.target.classes, len(labels.entity)
     if count < 2 * RUNS:
@@ -184,7 +185,7 @@ def _propagated(stream: _Stream, labels: _Labels, known: np.ndarray) -> np.ndarr
 
 
 def _as_it_happens(
-    stream: _Stream, labels: _Labels, train: Trainer, test_from: int | None, report: Progress
+    stream: _Stream, labels: _Labels, train: Trainer, test_from: int | None, report: Report
 ) -> Results | None:
     """Trains on what is known at `test_from`, then scores each later entity at its first event.
 

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from graphtide.evaluation.results import Measure, area_under_curve
-from graphtide.evaluation.timeline import Period, Progress, Timeline, run_starts
+from graphtide.evaluation.timeline import Period, Timeline, run_starts
+from graphtide.options import Report
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def _intensities(engine: "Engine", timeline: Timeline, time: int) -> pl.DataFram
 
 
 def measure_deletions(
-    engine: "Engine", timeline: Timeline, period: Period, progress: Progress | None
+    engine: "Engine", timeline: Timeline, period: Period, progress: Report | None
 ) -> Iterator[Measure]:
     if Kind.DELETE_EDGE not in timeline.kinds[period.start : period.stop]:
         return

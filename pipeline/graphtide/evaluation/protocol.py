@@ -17,14 +17,13 @@ from graphtide.evaluation.timeline import (
     CannotEvaluate,
     Head,
     Period,
-    Progress,
     TestFrom,
     Timeline,
 )
 from graphtide.evaluation.waits import measure_waits
 from graphtide.model import Model
 from graphtide.ontology import Ontology
-from graphtide.options import Outputs
+from graphtide.options import Outputs, Report
 from graphtide.training import TrainingSettings, train
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Kind
@@ -43,7 +42,7 @@ def fit(
     settings: TrainingSettings | None = None,
     *,
     test_from: TestFrom = TEST_FROM,
-    progress: Progress | None = None,
+    progress: Report | None = None,
 ) -> Model:
     """Trains on what precedes the validation period, and stops early on that period."""
     ontology = ontology or Ontology()
@@ -68,7 +67,7 @@ def measure(
     every: int | None = None,
     truth: np.ndarray | None = None,
     baselines: bool = True,
-    progress: Progress | None = None,
+    progress: Report | None = None,
 ) -> Evaluation:
     """Those of `measures` that apply to the stream. The model is shown nothing after the period.
 
@@ -115,7 +114,7 @@ def check_measures(measures: Collection[str], known: Collection[str]) -> None:
 
 
 def _predict(
-    model: Model, timeline: Timeline, period: Period, waits: bool, progress: Progress | None
+    model: Model, timeline: Timeline, period: Period, waits: bool, progress: Report | None
 ) -> dict[str, np.ndarray]:
     """The anomaly score and wait forecast that a consumer would get for each row, in arrival order."""
     engine = Engine(model, Outputs(next_partners=0, next_time=waits, reasons_above=np.inf))

@@ -10,7 +10,8 @@ import numpy as np
 from sklearn.metrics import average_precision_score
 
 from graphtide.evaluation.results import Calibration, Estimate, Measure, mean_of, reliability
-from graphtide.evaluation.timeline import Period, Progress, Timeline, run_starts
+from graphtide.evaluation.timeline import Period, Timeline, run_starts
+from graphtide.options import Report
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Query, Question
 
@@ -129,9 +130,7 @@ class ModelResults:
     recalls: list[float]
 
 
-def rank_with(
-    engine: "Engine", trials: Trials, recall: bool, progress: Progress | None = None
-) -> ModelResults:
+def rank_with(engine: "Engine", trials: Trials, recall: bool, progress: Report | None = None) -> ModelResults:
     """Runs `engine`, from empty state, up to each trial's time and has it score every candidate."""
     timeline = trials.timeline
     results = ModelResults(Scorecard(trials), np.zeros(len(trials)), np.zeros(len(trials)), [])
@@ -189,7 +188,7 @@ def _search_recall(engine: "Engine", trials: Trials, trial: int, scores: np.ndar
 
 
 def measure_ranking(
-    engine: "Engine", trials: Trials, recall: bool, baselines: bool, progress: Progress | None
+    engine: "Engine", trials: Trials, recall: bool, baselines: bool, progress: Report | None
 ) -> Iterator[Measure | Calibration]:
     if not len(trials) or len(trials.candidates) < 2:
         return

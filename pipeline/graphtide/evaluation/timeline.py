@@ -1,6 +1,6 @@
 """A stream as integer columns, its split by time, and a walk through it that never shows the future."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphtide.options import Report
 from graphtide_schemas.columns import ENTITY, EVENTS, EventSource
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import Entity, Kind
@@ -22,7 +23,6 @@ BLOCK = 16_384
 TEST_FROM = 0.85
 TRAINING_SHARE = 70 / 85  # of what precedes the test period; the rest is for validation
 
-Progress = Callable[[str, int, int], None]
 TestFrom = float | datetime  # a quantile of the events' times, or a time, in UTC if it has no zone
 
 
@@ -148,7 +148,7 @@ class Timeline:
         )
 
     def walk(
-        self, engine: "Engine", rows: np.ndarray, stage: str, progress: Progress | None = None
+        self, engine: "Engine", rows: np.ndarray, stage: str, progress: Report | None = None
     ) -> Iterator[tuple[int, int]]:
         """Yields each run of `rows` with one timestamp, when `engine` has seen just the events before it."""
         times = self.times[rows]

@@ -16,8 +16,9 @@ from graphtide.evaluation.protocol import (
     timeline_of,
 )
 from graphtide.evaluation.results import Evaluation
-from graphtide.evaluation.timeline import TEST_FROM, CannotEvaluate, Progress, TestFrom, start_of_test
+from graphtide.evaluation.timeline import TEST_FROM, CannotEvaluate, TestFrom, start_of_test
 from graphtide.files import EventFile
+from graphtide.options import Report
 from graphtide.training import TrainingSettings
 from graphtide_schemas.kinds import Kind
 
@@ -47,7 +48,7 @@ def evaluate(
     every: int | None = None,
     truth: np.ndarray | None = None,
     label_delay: float = 0,
-    progress: Progress | None = None,
+    progress: Report | None = None,
 ) -> Evaluation:
     """Trains, then takes those of `measures` that apply. `truth` is in the order of the file's own rows."""
     check_measures(measures, MEASURES)

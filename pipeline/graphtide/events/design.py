@@ -1,16 +1,15 @@
 """Everything that fixes the shape of an event model before it has weights."""
 
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from graphtide.graph.layout import Layout
 from graphtide.graph.walk import Foresight
+from graphtide.options import Preset
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
-Preset = Literal["full", "history", "embeddings", "paper"]
 KINDS = int(Kind.INTERACTION) + 1
 WAIT_BINS = 40
 

@@ -87,7 +87,7 @@ class Case(NamedTuple):
             return f"this sender made about {_rounded(max(float(made), 1))} first contacts in the last day"
         if piece == anomaly.ONE_SIDED:
             ratio = _rounded(np.exp(self.evidence[event, piece]))
-            return f"the recipient got {ratio} times as much as it sent in the last day"
+            return f"the recipient got about {ratio} times as much as it sent in the last day"
         return "the recipient has never sent to this sender"
 
     def _partner_reason(self, event: int) -> str:

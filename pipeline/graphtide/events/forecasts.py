@@ -15,7 +15,7 @@ from graphtide.graph.readings import SLOT
 from graphtide.graph.state import FIRST_ENTITY, STRANGER, GraphState
 from graphtide.graph.tape import PAIR, Tape
 from graphtide.graph.walk import Observations
-from graphtide_schemas.columns import PARTNER, WAIT
+from graphtide_schemas.columns import PARTNER, WAIT, lists
 from graphtide_schemas.kinds import Kind
 
 _PARTNER_FIELDS, _WAIT_FIELDS = list(PARTNER), list(WAIT)
@@ -23,12 +23,6 @@ _PARTNER_FIELDS, _WAIT_FIELDS = list(PARTNER), list(WAIT)
 
 def shortlist_size(next_partners: int) -> int:
     return max(12, 2 * next_partners) if next_partners else 0
-
-
-def lists(counts: np.ndarray, values: pa.Array) -> pa.ListArray:
-    offsets = np.zeros(len(counts) + 1, np.int32)
-    counts.cumsum(out=offsets[1:])
-    return pa.ListArray.from_arrays(offsets, values)
 
 
 def next_times(

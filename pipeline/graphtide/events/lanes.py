@@ -4,18 +4,22 @@ Left to itself, the compiler vectorises loops this short well on some processors
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 from graphtide.graph.arrays import inlined
 from graphtide.graph.layout import EMBEDDING
 
 _VECTOR = ir.VectorType(ir.FloatType(), EMBEDDING)
 _FLAGS = ("reassoc", "contract", "nsz")
+
+# Callers leave out an intrinsic's first parameter, which numba's own annotations do not say.
+intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
 
 
 class _Lanes(types.Type):

@@ -16,7 +16,7 @@ from graphtide.graph.state import FIRST_ENTITY, GraphState
 from graphtide.graph.tape import Tape, store
 from graphtide.graph.walk import Observations, walk
 from graphtide.options import Outputs, Shard
-from graphtide_schemas.columns import PREDICTIONS
+from graphtide_schemas.columns import PREDICTIONS, lists
 from graphtide_schemas.kinds import Kind
 
 FLAGS = ("late", "future", "impossible", "unknown_entity", "warming_up")
@@ -102,7 +102,7 @@ def _anomalies(network: Network, case: Case, reasons_above: float) -> dict[str, 
     counts = np.zeros(len(anomaly), np.int32)
     counts[alerts] = [len(each) for each in reasons]
     texts = pa.array([reason for each in reasons for reason in each], pa.string())
-    return {"anomaly": pa.array(anomaly), "reasons": forecasts.lists(counts, texts)}
+    return {"anomaly": pa.array(anomaly), "reasons": lists(counts, texts)}
 
 
 def _flag_bits(network: Network, seen: Observations, observed: Observed, possible: np.ndarray) -> np.ndarray:

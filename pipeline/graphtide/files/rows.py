@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphtide_schemas.columns import ATTRIBUTE, EVENTS, PARTICIPANT
+from graphtide_schemas.columns import ATTRIBUTE, EVENTS, PARTICIPANT, lists
 from graphtide_schemas.event_ids import with_event_ids
 
 Column: TypeAlias = str | pa.Array  # one value for all rows, or one for each
@@ -57,9 +57,7 @@ def _nest(columns: Sequence[Cells], rows: np.ndarray, struct: pa.StructType) -> 
     parts = [cells.members(rows, struct) for cells in columns]
     owners = np.concatenate([np.empty(0, np.int64), *(part[0] for part in parts)])
     members = pa.concat_arrays([pa.array([], struct), *(part[1] for part in parts)])
-    offsets = np.zeros(len(rows) + 1, np.int32)
-    np.cumsum(np.bincount(owners, minlength=len(rows)), out=offsets[1:])
-    return pa.ListArray.from_arrays(offsets, members.take(np.argsort(owners, kind="stable")))
+    return lists(np.bincount(owners, minlength=len(rows)), members.take(np.argsort(owners, kind="stable")))
 
 
 @dataclass

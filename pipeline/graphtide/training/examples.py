@@ -27,6 +27,11 @@ from graphtide_schemas.kinds import MICROSECONDS, Kind
 MAX_EXAMPLES = 120_000
 
 
+def most_examples(window: int) -> int:
+    """Examples and the tape of a window's embeddings share about 2.5 GB, so a long window leaves fewer."""
+    return min(MAX_EXAMPLES, 185_000 - 9 * window // 20)
+
+
 class Examples(NamedTuple):
     """Each field has a row for each example event. Exposures are in items times seconds."""
 

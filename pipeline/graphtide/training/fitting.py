@@ -1,6 +1,5 @@
 """Training from first event to finished model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,21 +8,20 @@ import torch
 
 from graphtide.beliefs.training import belief_loss, train_beliefs
 from graphtide.engine import Engine
-from graphtide.events.design import KINDS, Design, Preset
+from graphtide.events.design import KINDS, Design
 from graphtide.events.network import Network
 from graphtide.graph.events import without_labels
 from graphtide.graph.state import GraphState
 from graphtide.model import FORMAT, Model
 from graphtide.ontology import Ontology
+from graphtide.options import Preset, Report
 from graphtide.training.calibrating import calibrate
 from graphtide.training.descent import BATCH, Descent, mean_losses, planned_steps
 from graphtide.training.designing import fit_layout, fit_time_scales
-from graphtide.training.examples import MAX_EXAMPLES, collect
+from graphtide.training.examples import collect, most_examples
 from graphtide.training.priming import prime
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.errors import GraphtideError
-
-Progress = Callable[[str, int, int], None]
 
 WINDOW = 250_000  # the latest rows, which are learned from; earlier ones only build state
 _VALIDATION_SHARE = 0.15
@@ -49,7 +47,7 @@ def train(
     settings: TrainingSettings = TrainingSettings(),
     *,
     validation_from: int | None = None,
-    progress: Progress | None = None,
+    progress: Report | None = None,
     start: Engine | None = None,
 ) -> Model:
     """Fit a model to `events`, stopping early on the rows from `validation_from` on, or the last 15%.
@@ -86,7 +84,7 @@ def train(
         engine.replay(events.slice(offset, min(_SLICE, first - offset)))
         report("Replaying earlier events", min(offset + _SLICE, first), first)
     # There is no use in collecting more examples than the steps will take.
-    limit = min(MAX_EXAMPLES, planned_steps(len(window), settings.effort) * BATCH)
+    limit = min(most_examples(len(window)), planned_steps(len(window), settings.effort) * BATCH)
     report("Training", 0, 1)
     lesson = collect(network, engine.state, window, len(training), random, limit)
     if not len(lesson.training):

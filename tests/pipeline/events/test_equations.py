@@ -9,18 +9,22 @@ from torch.nn.functional import leaky_relu, relu
 
 from graphtide.events import cell
 from graphtide.events.design import WAIT_BINS, Design
+from graphtide.events.drive import Drive, Updates
 from graphtide.events.inputs import Embedded, Sources, embed
 from graphtide.events.intensities import HEADROOM, Link
 from graphtide.events.waits import QUANTILES, bin_probabilities, probability_within, summarise
 from graphtide.graph.layout import EMBEDDING, MEMORY, STATE
 from graphtide.graph.readings import LIVE_EDGES, LIVE_NODES, SLOT
 from graphtide.graph.state import ORIGIN, GraphState
-from graphtide.graph.tape import NEIGHBOURS
+from graphtide.graph.tape import DRIVERS, NEIGHBOURS, ROLES
+from graphtide.model import Model
 from graphtide.training import losses
 from graphtide.training.examples import collect
 from graphtide_schemas.codec import to_batch
-from graphtide_schemas.kinds import Kind
-from tests.support.graphs import scrambled_model, unruly_records
+from graphtide_schemas.kinds import Entity, Kind
+from graphtide_schemas.queries import Query, Question
+from graphtide_schemas.records import Interaction
+from tests.support.graphs import run, scrambled_model, unruly_records
 
 
 def plain_cell(drive, weights, loaded, plan):
@@ -68,6 +72,39 @@ def test_the_cell_and_its_gradients_follow_equations_5_to_7(floor):
 
     for found, expected in zip(outcome(cell.Cell.apply), outcome(plain_cell), strict=True):
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("gated", [True, False])
+def test_the_drive_and_its_gradients_are_the_sum_of_its_terms(gated):
+    random = np.random.default_rng(0)
+    part, types = (random.integers(count, size=200, dtype=np.int32) for count in (5 * ROLES, 3))
+    updates = Updates(part, types, random.random((200, DRIVERS), np.float32), gated)
+    torch.manual_seed(0)
+    terms = [(4 * torch.randn(rows, cell.DRIVE)).requires_grad_() for rows in (5 * ROLES, 3, ROLES * DRIVERS)]
+    by_role = terms[2].view(ROLES, DRIVERS, -1)[part % ROLES]
+    total = (
+        terms[0][part] + terms[1][types] + torch.einsum("ud,udc->uc", torch.tensor(updates.drivers), by_role)
+    )
+    gate = total[:, cell.GATE :].sigmoid() ** gated
+    emphasis = torch.randn(total.shape)
+    found, expected = (
+        (drive, *torch.autograd.grad((drive * emphasis).sum(), terms))
+        for drive in (Drive.apply(updates, *terms), torch.cat([total[:, : cell.GATE], gate], dim=1))
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-5)
+
+
+def test_an_untrained_embedding_already_tells_a_steady_sender_from_a_bursty_one():
+    """Both send ten events an hour, so their counters are alike."""
+    steady = [(360 * step, "steady") for step in range(100)]
+    bursty = [(3600 * (step // 10) + step % 10, "bursty") for step in range(100)]
+    records = [Interaction.between(name, "hub", time=time) for time, name in sorted(steady + bursty)]
+    engine, _ = run(Model.untrained(), records)
+    of_steady, of_bursty = (
+        engine.answer(Query(Question.EMBEDDING, (Entity("node", name),))).embedding[1]
+        for name in ("steady", "bursty")
+    )
+    assert of_steady > 0.6 and of_bursty < -0.6
 
 
 def two_layers(layers, vector):

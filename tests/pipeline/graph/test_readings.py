@@ -9,8 +9,19 @@ import pytest
 from graphtide.engine import Engine
 from graphtide.graph import readings
 from graphtide.graph.events import admit
-from graphtide.graph.history import ALIVE, COUNTER, DECAY_SECONDS, DEGREE, NEVER, RECEIVED, SENT
-from graphtide.graph.paths import Paths
+from graphtide.graph.history import (
+    ALIVE,
+    ATTRACTED,
+    COUNTER,
+    DECAY_SECONDS,
+    DECAY_TURNS,
+    DEGREE,
+    NEVER,
+    RECEIVED,
+    SENT,
+    TOTAL,
+)
+from graphtide.graph.paths import SEQUELS, Paths
 from graphtide.graph.state import GraphState
 from graphtide.graph.tape import Tape
 from graphtide.graph.walk import Observations, walk
@@ -134,3 +145,37 @@ def test_deleting_a_hub_deletes_its_edges_and_frees_its_state():
     assert (engine.sizes()["entities"], engine.sizes()["live_edges"]) == (500, 0)
     again = predictions_of(engine, [GraphEvent(Kind.ADD_EDGE, "hub", "7", time=700)])
     assert again["flags"].to_pylist() == [["unknown_entity"]]
+
+
+def last_target(pairs, times):
+    records = [Interaction.between(*pair, time=time) for pair, time in zip(pairs, times, strict=True)]
+    return observe(records).targets.features[len(records) - 1]
+
+
+@pytest.mark.parametrize("pace", [1, 5000])
+def test_a_pair_is_counted_in_its_sources_turns_whatever_the_pace(pace):
+    pairs, turns = ["ab", "ab", "ac", "ab", "xb", "ac", "ad", "ab"], [1, 1, 1, 2, 3, 4, 5, 6]
+    *counts, passed = last_target(pairs, [pace * turn for turn in turns])[readings.BY_TURNS : readings.HABITS]
+    assert passed == 2
+    assert counts == pytest.approx(
+        [4 * (math.exp(-3 / scale) + math.exp(-2 / scale)) for scale in DECAY_TURNS]
+    )
+
+
+def test_a_target_counts_the_sources_that_it_has_attracted():
+    target = last_target(["ab", "ab", "cb", "bd", "eb"], range(5))
+    assert (target[ATTRACTED + TOTAL], target[RECEIVED + TOTAL]) == (2, 3)
+
+
+def test_sequels_are_whom_others_met_around_the_sources_latest_counterpart():
+    others = ["xp", "xw", "xq", "xr", "yw", "yq", "aw"]
+    sequels = slice(readings.LEADS - SEQUELS, readings.LEADS)
+    found = {end: last_target([*others, "a" + end], range(8))[sequels].tolist() for end in "pqr"}
+    assert found == {"p": [0, 4, 0, 0], "q": [8, 0, 0, 0], "r": [1, 0, 0, 0]}
+
+
+@pytest.mark.parametrize(("days", "of_day", "of_week"), [(7, 8, 8), (3.5, 0, 0), (1.75, 2, 2)])
+def test_habits_peak_at_whole_days_and_weeks(days, of_day, of_week):
+    times = [*(step * days * 86_400 / 200 for step in range(201))]  # small steps, which the clock follows
+    habits = last_target(["ab", "bc", *["xy"] * 199, "ab"], [0, *times])[readings.HABITS : readings.IS_SOURCE]
+    assert habits == pytest.approx([of_day, 2, of_day, of_week], abs=1e-4)

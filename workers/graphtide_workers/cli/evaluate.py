@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from graphtide.options import Preset
 from graphtide_workers.cli.inputs import Config, File, FileFlags, prepare_models, seconds, with_file_flags
 from graphtide_workers.cli.terminal import note, print_table, progress_bars
-from graphtide_workers.cli.train import Preset
 
 if TYPE_CHECKING:
     from graphtide.evaluation import Evaluation

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from graphtide.options import Report
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.cli.inputs import Bootstrap, Config, File, FileFlags, with_file_flags
-from graphtide_workers.cli.terminal import Report, note, progress_bars
+from graphtide_workers.cli.terminal import note, progress_bars
 
 if TYPE_CHECKING:
     from graphtide.client.publisher import Publisher

@@ -1,10 +1,10 @@
 """Progress and tables for people. Results go to standard output, and all else to standard error."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-Report = Callable[[str, int, int], None]  # stage, done, total (0 if unknown)
+from graphtide.options import Report
 
 
 def plain(text: object) -> str:

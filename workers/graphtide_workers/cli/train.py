@@ -2,15 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
+from graphtide.options import Preset
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.cli.inputs import Config, File, FileFlags, prepare_models, with_file_flags
 from graphtide_workers.cli.terminal import note, progress_bars
-
-Preset = Literal["full", "history", "embeddings", "paper"]
 
 
 @with_file_flags

@@ -10,8 +10,8 @@ from sklearn.metrics import average_precision_score
 from graphtide.evaluation import measure
 from graphtide.evaluation.timeline import Timeline
 from graphtide.model import Model
+from graphtide.options import Report
 from graphtide_schemas.kinds import Entity
-from graphtide_workers.cli.terminal import Report
 from graphtide_workers.demo.stream import Stream
 
 Line = tuple[str, str, str]  # what is measured, graphtide's figure, and the baselines'

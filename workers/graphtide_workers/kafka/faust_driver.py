@@ -23,6 +23,7 @@ from graphtide_workers.kafka.feed import Feed, Feeds, Fetch, LogExpired
 SESSION_SECONDS = 6  # the least that brokers allow by default; a dead worker is noticed after this long
 _POLL_SECONDS = 0.05
 _PROGRESS_SECONDS = 0.25
+_PACE_SECONDS = 0.008
 
 # The parser's own record has all that is read here. Copying it would be half the cost of a fetch.
 PartitionRecords._consumer_record = lambda self, partition, record: record
@@ -91,7 +92,9 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def on_start(self) -> None:
         await super().on_start()
-        self._ensure_consumer()._fetcher._prefetch_backoff = 0.02
+        fetcher = self._ensure_consumer()._fetcher
+        fetcher._prefetch_backoff = 0.02
+        fetcher._proc_fetch_request = _paced(fetcher._proc_fetch_request)
         self._reported: dict[TopicPartition, float] = {}
 
     async def _fetch_records(self, consumer: Any, *_: Any, **__: Any) -> dict[Any, list[Any]]:
@@ -162,6 +165,18 @@ class _Consumer(driver.Consumer):
 
 class _Transport(driver.Transport):
     Consumer = _Consumer
+
+
+def _paced(request: Any) -> Any:
+    """Under a steady trickle, a fetch for every few records would take half of the interpreter."""
+    not_before: dict[int, float] = {}
+
+    async def paced(assignment: Any, broker: int, *rest: Any) -> Any:
+        await asyncio.sleep(not_before.get(broker, 0) - time.monotonic())
+        not_before[broker] = time.monotonic() + _PACE_SECONDS
+        return await request(assignment, broker, *rest)
+
+    return paced
 
 
 def _as_record(fetch: Fetch) -> ConsumerRecord:

@@ -1,12 +1,13 @@
 """The hand-over between Faust, which fetches, and the thread that works on a partition."""
 
-from collections import deque
 from threading import Event, Lock
 from typing import Any, NamedTuple
 
 from graphtide_schemas.errors import GraphtideError
 
-_FETCHES_AHEAD = 2
+# Not a count of fetches: a few small ones would fill a feed, and a full feed delays every partition's next.
+_BYTES_AHEAD = 1 << 20
+_RECORD_OVERHEAD = 64
 
 
 class LogExpired(GraphtideError):
@@ -31,20 +32,20 @@ class Fetch(NamedTuple):
 
 
 class Feed:
-    """One partition's fetches, in order and without a gap, and never more than a few of them."""
+    """One partition's records, in order and without a gap. Fetches that wait here are joined into one."""
 
     def __init__(self, position: int, arrival: Event) -> None:
         self.fetch_from = position  # moved by the fetcher
         self.heard = 0.0
         self._delivered = position
-        self._fetches: deque[Fetch] = deque()
+        self._waiting: Fetch | None = None
+        self._bytes = 0
         self._arrival = arrival
         self._lock = Lock()
 
     @property
     def has_room(self) -> bool:
-        with self._lock:
-            return sum(bool(fetch.records) for fetch in self._fetches) < _FETCHES_AHEAD
+        return self._bytes < _BYTES_AHEAD
 
     def deliver(self, fetch: Fetch) -> None:
         """Faust drops batches in a rebalance. The next one then does not fit, and the fetcher goes back."""
@@ -52,15 +53,16 @@ class Feed:
             if fetch.start != self._delivered:
                 self.fetch_from = self._delivered
                 return
-            if self._fetches and not self._fetches[-1].records:
-                self._fetches.pop()
-            self._fetches.append(fetch)
-            self._delivered, self.heard = fetch.end, fetch.heard
+            self._bytes += sum(_RECORD_OVERHEAD + len(record.value or b"") for record in fetch.records)
+            if waiting := self._waiting:
+                fetch = fetch._replace(records=waiting.records + fetch.records, start=waiting.start)
+            self._waiting, self._delivered, self.heard = fetch, fetch.end, fetch.heard
         self._arrival.set()
 
     def take(self) -> Fetch | None:
         with self._lock:
-            return self._fetches.popleft() if self._fetches else None
+            fetch, self._waiting, self._bytes = self._waiting, None, 0
+            return fetch
 
 
 Feeds = dict[tuple[str, int], Feed]  # by topic and partition

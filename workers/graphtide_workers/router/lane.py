@@ -60,8 +60,8 @@ class Lane:
         return len(self.rows) + len(self._refused) > BLOCK_ROWS
 
     def fill(self, reached: int) -> None:
-        """Decode what has been fetched, until full. A query with no time is due just after `reached`."""
-        while not self.is_full and (fetch := self.feed.take()):
+        """Decode what has been fetched, unless full. A query with no time is due just after `reached`."""
+        if not self.is_full and (fetch := self.feed.take()):
             if fetch.records:
                 is_queries = self.number == QUERY_LANE
                 columns = self._queries(fetch, reached) if is_queries else self._events(fetch)

@@ -86,12 +86,11 @@ class ShardJob:
         return ShardState.empty(shard, pipeline.deployment.first_model, pipeline.settings, load_model)
 
     def _fetched(self) -> tuple[list[Any], int]:
-        """Records, and the offset after them. Two fetches at most, which bounds a transaction."""
-        fetches = [fetch for _ in range(2) if (fetch := self._feed.take())]
-        if not fetches:
+        """Records, and the offset after them. The feed's size bounds a transaction."""
+        if not (fetch := self._feed.take()):
             return [], self._position
-        self._status.lag = max(0, fetches[-1].log_end - fetches[-1].end)
-        return [record for fetch in fetches for record in fetch.records], fetches[-1].end
+        self._status.lag = max(0, fetch.log_end - fetch.end)
+        return fetch.records, fetch.end
 
     def _serve(self, records: list[Any], end: int) -> None:
         output, resends = Output(), self._state.intake.resends

@@ -44,3 +44,15 @@ export async function load(address) {
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
+
+document.body.prepend(
+  html("header", {},
+    html("a", { class: "brand", href: "./" }, html("img", { src: "static/icon.svg", alt: "" }), "graphtide"),
+    html("span", { id: "state", role: "status" }),
+    html("form", { action: "entity" },
+      html("input", { name: "type", placeholder: "type (node)", "aria-label": "Entity type", size: 10 }),
+      html("input", { name: "id", placeholder: "entity id", "aria-label": "Entity id", required: "" }),
+      html("button", {}, "Look up"),
+    ),
+  ),
+);
