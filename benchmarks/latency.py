@@ -4,6 +4,7 @@ An event's clock starts when it was due, so a stalled publisher counts against t
 broker, the worker and the reader share this machine.
 """
 
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -43,6 +44,7 @@ def main() -> None:
     options.add_argument("file", type=Path, nargs="?", help="without it, a simulated stream")
     options.add_argument("--rate", type=float, default=5000, help="events a second")
     given = options.parse_args()
+    sys.setswitchinterval(0.001)  # or the reader's wait for this process's publisher would count
     events = read(given.file).slice(0, given.events) if given.file else power_law_batch(given.events)
     model, warm_up = quick_model(events), min(int(given.rate * WARM_UP_SECONDS), len(events) // 4)
     table: Table = {}

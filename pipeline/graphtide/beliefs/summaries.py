@@ -6,7 +6,7 @@ import safetensors.numpy
 from graphtide.beliefs.advance import MIRROR_BITS
 from graphtide.beliefs.options import BeliefError
 from graphtide.beliefs.state import FORMAT, BeliefState
-from graphtide.graph.entities import ABSENT, Vocabulary
+from graphtide.graph.entities import ABSENT, pack_names, unpack_names
 
 _BY_SLOT = ("type", "updated", "attributes", "intrinsic", "extrinsic")
 _BY_ROW = ("born", "clock", "activity", "profile", "counts")
@@ -26,24 +26,24 @@ def write(state: BeliefState) -> dict[int, bytes]:
             slots = lasting.slot[rows]
             arrays = {name: getattr(state.entities, name)[slots] for name in _BY_SLOT}
             arrays |= {name: getattr(lasting, name)[rows] for name in _BY_ROW}
-            arrays |= Vocabulary(tuple(state.names.names[slots])).snapshot("names")
+            arrays |= pack_names("names", state.names.names[slots])
             payloads[destination] = safetensors.numpy.save({**arrays, "format": np.array([FORMAT])})
     return payloads
 
 
 def absorb(state: BeliefState, payload: bytes) -> None:
     """Overwrites mirrors. From then on their label counts are the owner's alone, so none is counted twice."""
-    arrays, sent = safetensors.numpy.load(payload), Vocabulary()
+    arrays = safetensors.numpy.load(payload)
     if arrays["format"][0] != FORMAT:
         raise BeliefError(f"a belief summary has format {arrays['format'][0]}; this release reads {FORMAT}")
-    sent.restore("names", arrays)
+    names = unpack_names("names", arrays)
     # A summary can overtake the event that makes the mirror. It may make the mirror, but never evicts.
-    found = state.names.find(sent.names)
+    found = state.names.find(names)
     unknown = found == ABSENT
     taken = np.cumsum(unknown) <= state.capacity.entities - len(state.names)
     # Nor does a late one bring back a mirror that has been deleted since.
     taken[~unknown] = state.entities.touched[found[~unknown]] > 0
-    slots = state.admit(sent.names[taken], arrays["type"][taken])
+    slots = state.admit(names[taken], arrays["type"][taken])
     rows = state.entities.lasting[slots]
     for name in _BY_SLOT:
         getattr(state.entities, name)[slots] = arrays[name][taken]

@@ -54,15 +54,23 @@ class Vocabulary:
         return np.where(kept, np.cumsum(kept) - 1, ABSENT).astype(np.int32)
 
     def snapshot(self, prefix: str) -> dict[str, np.ndarray]:
-        text = pa.array(self.names, pa.large_string())
-        offsets = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1)
-        return {f"{prefix}.offsets": offsets, f"{prefix}.text": np.frombuffer(text.buffers()[2], np.uint8)}
+        return pack_names(prefix, self.names)
 
     def restore(self, prefix: str, arrays: dict[str, np.ndarray]) -> None:
-        offsets, text = arrays[f"{prefix}.offsets"], arrays[f"{prefix}.text"]
-        names = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
-        names.validate(full=True)
-        self._fill(strings(names))
+        self._fill(unpack_names(prefix, arrays))
+
+
+def pack_names(prefix: str, names: np.ndarray) -> dict[str, np.ndarray]:
+    text = pa.array(names, pa.large_string())
+    offsets = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1)
+    return {f"{prefix}.offsets": offsets, f"{prefix}.text": np.frombuffer(text.buffers()[2], np.uint8)}
+
+
+def unpack_names(prefix: str, arrays: dict[str, np.ndarray]) -> np.ndarray:
+    offsets, text = arrays[f"{prefix}.offsets"], arrays[f"{prefix}.text"]
+    names = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
+    names.validate(full=True)
+    return strings(names)
 
 
 def strings(column: pa.Array) -> np.ndarray:

@@ -4,6 +4,7 @@ A summary is an entity's whole latest record, never a difference, so absorbing i
 What the receiver knows about the stream at large, it works out from how far the mirror had fallen behind.
 """
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 import safetensors.numpy
 
 from graphtide.graph.arrays import inner, kernel
-from graphtide.graph.entities import Vocabulary
+from graphtide.graph.entities import pack_names, unpack_names
 from graphtide.graph.events import lasting_participants
 from graphtide.graph.history import (
     ALIVE,
@@ -40,6 +41,7 @@ FORMAT = 2
 # tells their recent counterparts' shards of the busiest. That bounds the work however fast events come.
 LATEST_ACTIVE = 64
 BUSIEST = 256
+_SHARDS_IN_FULL = 6  # more shards each say less, so that what one hears does not grow with their number
 _MOST_NOTED = 1 << 16
 _COLUMNS = ("times", "history", "marks", "embedding")
 
@@ -64,12 +66,13 @@ class Outbox:
         known = np.flatnonzero((slots != STRANGER) & state.owned(slots, self.shard))
         order = known[np.argsort(state.graph.nodes.times[slots[known], LATEST], kind="stable")]
         slots, counts = slots[order], counts[order]
-        is_latest = np.arange(len(slots)) >= len(slots) - LATEST_ACTIVE
+        share = min(_SHARDS_IN_FULL / self.shard.count, 1)
+        is_latest = np.arange(len(slots)) >= len(slots) - math.ceil(share * LATEST_ACTIVE)
         others = [index for index in range(self.shard.count) if index != self.shard.index]
         if is_latest.all():
             return dict.fromkeys(others, _pack(state, slots)) if len(slots) else {}
         chosen = is_latest.copy()
-        chosen[np.argsort(counts, kind="stable")[-BUSIEST:]] = True
+        chosen[np.argsort(counts, kind="stable")[-math.ceil(share * BUSIEST) :]] = True
         slots, is_latest = slots[chosen], is_latest[chosen]
         rings = state.graph.ring[slots, LATEST]
         holders = np.where(rings == STRANGER, self.shard.index, state.graph.digest[rings] % self.shard.count)
@@ -81,7 +84,7 @@ def _pack(state: GraphState, slots: np.ndarray) -> bytes:
     named, places = np.unique(np.append(slots, rings), return_inverse=True)
     arrays = {name: getattr(state.graph.nodes, name)[slots, LATEST] for name in _COLUMNS}
     arrays["times"] -= state.timeline.skew
-    arrays |= Vocabulary(tuple(state.names.names[named])).snapshot("names")
+    arrays |= pack_names("names", state.names.names[named])
     return safetensors.numpy.save({"format": np.array([FORMAT]), "places": places.astype(np.int32), **arrays})
 
 
@@ -114,11 +117,10 @@ def absorb(state: GraphState, payload: bytes) -> None:
         )
     if arrays["format"][0] == 1:
         arrays = summaries_from_1(arrays)
-    vocabulary = Vocabulary()
-    vocabulary.restore("names", arrays)
+    names = unpack_names("names", arrays)
     subjects, counterparts = np.split(arrays["places"], [len(arrays["times"])])
-    slots = state.intern(vocabulary.names[subjects])
-    rings = state.find(vocabulary.names)[counterparts].reshape(-1, RING)
+    slots = state.intern(names[subjects])
+    rings = state.find(names)[counterparts].reshape(-1, RING)
     arrays["times"] = state.timeline.within_reach(arrays["times"])
     columns = (np.array(arrays[name][:, None]) for name in _COLUMNS)
     records = Records(*columns, row=np.zeros((0, 1), np.int32))  # type: ignore[misc]

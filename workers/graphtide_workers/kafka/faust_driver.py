@@ -23,7 +23,7 @@ from graphtide_workers.kafka.feed import Feed, Feeds, Fetch, LogExpired
 SESSION_SECONDS = 6  # the least that brokers allow by default; a dead worker is noticed after this long
 _POLL_SECONDS = 0.05
 _PROGRESS_SECONDS = 0.25
-_PACE_SECONDS = 0.008
+_PACE_SECONDS = 0.016  # about one turn of a router
 
 # The parser's own record has all that is read here. Copying it would be half the cost of a fetch.
 PartitionRecords._consumer_record = lambda self, partition, record: record
