@@ -6,8 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.numpy
 import safetensors.torch
 import torch
 from torch import nn
@@ -16,16 +14,9 @@ from graphtide.beliefs.model import BeliefModel, untrained
 from graphtide.events.design import Design
 from graphtide.events.network import Network
 from graphtide.graph.layout import Layout
+from graphtide.model_file import FORMAT, HEADER, ModelError, opened, read_model
 from graphtide.ontology import Ontology
 from graphtide.upgrades import weights_from_1
-from graphtide_schemas.errors import GraphtideError
-
-FORMAT = 2
-_HEADER = "header"
-
-
-class ModelError(GraphtideError):
-    """A model cannot be read, or cannot be used with this state."""
 
 
 class Model:
@@ -87,15 +78,11 @@ class Model:
         }
         text = torch.frombuffer(bytearray(json.dumps(header).encode()), dtype=torch.uint8)
         tensors = {name: tensor.contiguous() for name, tensor in self._modules().state_dict().items()}
-        return safetensors.torch.save({_HEADER: text, **tensors})
+        return safetensors.torch.save({HEADER: text, **tensors})
 
     @classmethod
     def from_bytes(cls, data: bytes, origin: str = "the stored model") -> "Model":
-        try:
-            tensors = safetensors.numpy.load(data)
-            header = json.loads(tensors.pop(_HEADER).tobytes())
-            if header["format"] > FORMAT:
-                raise ModelError(f"{origin} has format {header['format']}, from a later graphtide: upgrade")
+        with opened(data, origin) as (header, tensors):
             ontology = Ontology.model_validate(header["ontology"])
             network = Network.seeded(Design.model_validate(header["design"]), 0)
             beliefs = BeliefModel.from_spec(header["beliefs"]) if header["beliefs"] else None
@@ -105,8 +92,6 @@ class Model:
                 header["earlier_version"] = _digest(data)
             model._earlier_version = header["earlier_version"]
             model._modules().load_state_dict({name: torch.tensor(each) for name, each in tensors.items()})
-        except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
-            raise ModelError(f"{origin} is not a graphtide model, or is damaged: {error}") from None
         return model
 
     def save(self, path: str | Path) -> None:
@@ -120,10 +105,7 @@ class Model:
 
     @classmethod
     def load(cls, path: str | Path) -> "Model":
-        try:
-            return cls.from_bytes(Path(path).read_bytes(), str(path))
-        except OSError as error:
-            raise ModelError(f"cannot read the model {path}: {error.strerror}") from None
+        return cls.from_bytes(read_model(path), str(path))
 
 
 def _digest(data: bytes) -> str:

@@ -12,7 +12,8 @@ from graphtide.events.design import KINDS, Design
 from graphtide.events.network import Network
 from graphtide.graph.events import without_labels
 from graphtide.graph.state import GraphState
-from graphtide.model import FORMAT, Model
+from graphtide.model import Model
+from graphtide.model_file import FORMAT
 from graphtide.ontology import Ontology
 from graphtide.options import Preset, Report
 from graphtide.training.calibrating import calibrate

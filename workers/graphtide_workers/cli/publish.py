@@ -36,15 +36,14 @@ def publish(
     Publishing the same file twice changes nothing, so an interrupted run can simply be repeated.
     """
     from graphtide.client.publisher import Publisher
+    from graphtide.model_file import ontology_of
     from graphtide.ontology import Ontology
     from graphtide.settings import load_settings
 
     settings = load_settings(config, {"kafka.bootstrap": bootstrap})
     ontology = Ontology.load(settings.ontology) if settings.ontology else None
     if model:
-        from graphtide.model import Model
-
-        ontology = Model.load(model).ontology
+        ontology = ontology_of(model)
     events = flags.read(file, ontology)
     with progress_bars() as report, Publisher(settings) as publisher:
         publish_file(publisher, events, rate, report)
