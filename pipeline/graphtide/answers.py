@@ -23,6 +23,10 @@ from graphtide_schemas.queries import Answer, Query, Question, Ranked, Wait
 
 MAX_ITEMS_RANKED = 50_000  # on each shard; beyond it, the most recently active are ranked
 _BUSIEST_SOURCES = 16
+_MOST_RELATIONS, _LEAST_RELATION = (
+    8,
+    0.02,
+)  # a query that names none is about those that its source is likely to choose
 _OF_NODE = (Kind.DELETE_NODE, Kind.UPDATE_NODE, *EDGE_KINDS, *PARTNER_KINDS)
 _OF_PAIR = (*EDGE_KINDS, *PARTNER_KINDS)
 
@@ -99,9 +103,20 @@ class Inquiry:
         time = self.now
         if self.query.time is None and self.probe.is_known(source):
             time = max(time, self.state.graph.nodes.times[source, LATEST] + self.design.typical_wait)
-        items = self._items(kind, [source], times=np.array([time]))
-        slots, scores = self.probe.log_probabilities(items, items.targets[0])
-        return slots[1:], scores[0, 1:]
+        relations, log_shares = self._relations(kind, source)
+        items = self._items(kind, [source] * len(relations), times=np.full(len(relations), time))
+        slots, scores = self.probe.log_probabilities(items._replace(relations=relations), items.targets[0])
+        return slots[1:], np.logaddexp.reduce(scores[:, 1:] + log_shares[:, None])
+
+    def _relations(self, kind: Kind, source: int) -> tuple[np.ndarray, np.ndarray]:
+        """The query's relation or else the source's likeliest, in order, with their log shares."""
+        names = np.array(["", *self.state.layout.relations.names], object)
+        if self.query.relation or len(names) == 1 or kind not in PARTNER_KINDS:
+            return np.array([self.query.relation], object), np.zeros(1)
+        _, scores = self.probe.log_rates(self._items(kind, [source] * len(names))._replace(relations=names))
+        best = np.argsort(-scores, kind="stable")[:_MOST_RELATIONS]
+        best = best[scores[best] >= scores[best[0]] + np.log(_LEAST_RELATION)]
+        return names[best], scores[best] - np.logaddexp.reduce(scores[best])
 
     def next_partners(self) -> Fields:
         self._needs(1)
@@ -159,7 +174,8 @@ class Inquiry:
         }
 
     def _attributes(self, kind: Kind, source: int, target: int) -> Fields:
-        (means,), (presence,) = self.probe.attribute_means(self._items(kind, [source], [target]))
+        items = self._items(kind, [source], [target])._replace(relations=self._relations(kind, source)[0][:1])
+        (means,), (presence,) = self.probe.attribute_means(items)
         spans = [
             (field, span) for field, span in self.state.layout.encoding.spans() if presence[span.start] > 0.25
         ]
@@ -222,7 +238,8 @@ class Inquiry:
             return {"ranked": tuple(ranked)}
         nodes = self.state.alive().nonzero()[0]
         nodes = self._latest(nodes[self.state.owned(nodes, self.shard)], graph.nodes.times)
-        rates = self.probe.log_intensities(self._items(kind, nodes))[:, 0]
+        rates, of_relation = self.probe.log_rates(self._items(kind, nodes))
+        rates = rates + of_relation if self.query.relation else rates
         if kind in NODE_KINDS:
             return {"ranked": tuple(self._ranked(rates[row], nodes[row]) for row in self._best(rates))}
         ranked = []

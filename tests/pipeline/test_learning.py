@@ -270,6 +270,36 @@ def test_a_query_that_makes_no_sense_says_why(engine):
     assert "takes 1" in engine.answer(replace(query, entities=())).error
 
 
+def test_a_query_without_a_relation_covers_those_that_its_source_uses():
+    random = np.random.default_rng(0)
+    people, buys = random.integers(10, size=3000), random.random(3000) < 0.75
+    rows = [
+        (
+            f"p{person}",
+            f"shop{person}" if buy else f"bank{person}",
+            60 * row,
+            "buys" if buy else "saves",
+            9 * int(buy),
+        )
+        for row, (person, buy) in enumerate(zip(people, buys, strict=True))
+    ]
+    events = rows_as_events(rows, ("source", "target", "time", "relation", "amount"))
+    engine, person = Engine(train(events, settings=BRIEF)), (Entity("node", "p3"),)
+    engine.replay(events.slice(0, len(events)))
+
+    def partners(relation):
+        answer = engine.answer(Query(Question.NEXT_PARTNERS, person, relation=relation, top=2))
+        return {line.entities[0].id: line.score for line in answer.ranked}
+
+    assert partners("saves")["bank3"] > 0.9
+    assert partners("") == pytest.approx({"shop3": 0.75, "bank3": 0.25}, abs=0.1)
+    assert engine.answer(Query(Question.NEXT_ATTRIBUTES, person)).attributes == pytest.approx(
+        {"amount": 9}, abs=1
+    )
+    (busiest,) = engine.answer(Query(Question.LIKELIEST_ITEMS, kind=Kind.INTERACTION, top=1)).ranked
+    assert busiest.entities[1].id.startswith("shop") and busiest.score > 1e-5
+
+
 def test_a_long_tailed_amount_is_judged_by_its_ratio():
     random = np.random.default_rng(0)
     amounts = np.append(random.lognormal(8, 1.5, 3000), [1.0, np.exp(8 + 1.5 * 1.5)])
