@@ -100,8 +100,14 @@ def test_a_shop_gets_the_risk_of_its_next_payment(payments):
             following[each.participants[1].id] = fraud[each.participants[2].id]
     risks = {shop: chance(engine, Entity("shop", shop), "fraud") for shop in following}
     assert roc_auc_score(list(following.values()), list(risks.values())) > 0.8
-    causes = ask(engine, Entity("shop", max(risks, key=risks.get))).causes
-    assert any(cause.name == "labelled verdict = fraud" and cause.score > 0 for cause in causes)
+    # A breach's first label is decisive. One among many says little, or even that the breach will soon end.
+    toward_fraud = [
+        cause.score if risk > 0.5 else -cause.score
+        for shop, risk in risks.items()
+        for cause in ask(engine, Entity("shop", shop)).causes
+        if cause.name == "labelled verdict = fraud"
+    ]
+    assert max(toward_fraud) > 0.2 and min(toward_fraud) > -0.15
 
 
 def test_chargebacks_alone_are_enough():
