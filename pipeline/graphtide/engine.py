@@ -18,7 +18,8 @@ from graphtide.graph.overhearing import overheard
 from graphtide.graph.paths import Paths
 from graphtide.graph.state import EVENTS_SEEN, GraphState
 from graphtide.graph.summaries import Outbox, absorb, bundle, unbundle
-from graphtide.model import Model, ModelError
+from graphtide.model import Model
+from graphtide.model_file import ModelError
 from graphtide.options import Capacity, Outputs, Shard
 from graphtide.upgrades import state_from_1
 from graphtide_schemas.columns import PREDICTIONS

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from graphtide.engine import Engine
 from graphtide.events.network import Network
-from graphtide.model import Model, ModelError
+from graphtide.model import Model
+from graphtide.model_file import ModelError
 from graphtide.options import Capacity
 from graphtide.training import TrainingError, TrainingSettings, held_out_loss, train
 from graphtide_schemas.columns import EVENTS

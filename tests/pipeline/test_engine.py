@@ -8,7 +8,8 @@ import safetensors.numpy
 
 from graphtide.engine import Engine
 from graphtide.graph.capacity import CHECK_EVERY, GraphFull
-from graphtide.model import Model, ModelError
+from graphtide.model import Model
+from graphtide.model_file import ModelError
 from graphtide.options import Capacity, Outputs
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Entity, Kind
