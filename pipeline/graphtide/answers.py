@@ -23,10 +23,8 @@ from graphtide_schemas.queries import Answer, Query, Question, Ranked, Wait
 
 MAX_ITEMS_RANKED = 50_000  # on each shard; beyond it, the most recently active are ranked
 _BUSIEST_SOURCES = 16
-_MOST_RELATIONS, _LEAST_RELATION = (
-    8,
-    0.02,
-)  # a query that names none is about those that its source is likely to choose
+# A query that names no relation is about those that its source is likely to choose.
+_MOST_RELATIONS, _LEAST_RELATION = 8, 0.02
 _OF_NODE = (Kind.DELETE_NODE, Kind.UPDATE_NODE, *EDGE_KINDS, *PARTNER_KINDS)
 _OF_PAIR = (*EDGE_KINDS, *PARTNER_KINDS)
 

@@ -39,7 +39,8 @@ EVIDENCE = FIRST_BURST + len(BURSTS)
 _FLOORS = (4.0, 0.0, 4.0, 3.0, 0.0, 0.0, 0.0, 2.0, 0.0, 2.0, 4.0, 3.0)
 _WEIGHTS = (1.0, 0.3, 2.0, 3.0, 0.7, 0.7, 1.0, 3.0, 1.0, 0.7, 0.2, 0.7)
 _COUNTERS, _SCALES, _EMPHASES, _ = map(np.array, zip(*BURSTS, strict=True))
-_KNOTS = 64
+_HALVES = (32, 16, 8, 4, 2, 1)  # the steps of a binary search without branches
+_KNOTS = 2 * _HALVES[0]
 _BEYOND_LAST_KNOT = 10  # training events; past them the tail is extrapolated
 _SUM_REACH = 6.0  # a short training stream must still reach 0.999 once in 1,000 events
 ABSENT = -50.0  # evidence about a partner, for an event without one
@@ -98,7 +99,7 @@ def _to_rarities(values: np.ndarray, knots: np.ndarray, step: float, reach: floa
         slope = max(points[-1] - points[-9], 0.1) / (8 * step + 1e-9)
         for row in range(len(values)):
             value, above = values[row, column], 0
-            for half in (32, 16, 8, 4, 2, 1):  # a binary search without branches
+            for half in _HALVES:
                 above += half * (points[above + half - 1] < value)
             if points[-1] < value:
                 # Linear for about `reach`, then logarithmic, so that a percentile never rounds to 1.

@@ -152,14 +152,14 @@ class Probe(NamedTuple):
         The slots are those offered and those that a search finds. Shares are trained to sum to about 1;
         here the search and its sample make that exact.
         """
-        searches = [
-            self.search(*each) for each in zip(items.sources.tolist(), items.nows.tolist(), strict=True)
-        ]
+        starts = list(zip(items.sources.tolist(), items.nows.tolist(), strict=True))
+        searches = {start: self.search(*start) for start in set(starts)}  # alike for every relation
         slots = np.unique(
-            np.concatenate([[STRANGER], offered, *(part for each in searches for part in each)])
+            np.concatenate([[STRANGER], offered, *(part for each in searches.values() for part in each)])
         )
-        scores = self.log_targets(items._replace(targets=np.tile(slots, (len(searches), 1))))
-        for row, (found, sample) in zip(scores, searches, strict=True):
+        scores = self.log_targets(items._replace(targets=np.tile(slots, (len(starts), 1))))
+        for row, start in zip(scores, starts, strict=True):
+            found, sample = searches[start]
             shares = np.exp(row, dtype=np.float64)
             rest = self._sample_stride * shares[slots.searchsorted(sample)].sum()
             row -= math.log(shares[0] + shares[slots.searchsorted(found)].sum() + rest)
