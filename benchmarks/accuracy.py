@@ -5,10 +5,10 @@ from typing import get_args
 
 from harness import DATA_SETS, DataSet, Table, add_period, note, parser, read, show
 
+from graphtide.config.options import Preset
 from graphtide.evaluation import Evaluation, evaluate
 from graphtide.evaluation.whole_file import BELIEF_MEASURES
 from graphtide.files import read_truth
-from graphtide.options import Preset
 from graphtide.training import TrainingSettings
 
 RANKING, WAITS = ("mrr", "ap", "search_recall"), ("wait_mae", "wait_coverage")

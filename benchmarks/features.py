@@ -35,7 +35,7 @@ from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.queries import Query, Question
 from graphtide_schemas.records import Interaction
 from graphtide_workers.broker import LocalBroker
-from graphtide_workers.process import variables_for
+from graphtide_workers.runtime.process import variables_for
 
 REPEATS = 5
 PUBLISHED = 100_000

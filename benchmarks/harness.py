@@ -18,12 +18,12 @@ import pyarrow as pa
 import pyarrow.parquet
 import torch
 
+from graphtide.config.ontology import Ontology
+from graphtide.config.options import Outputs
 from graphtide.engine import Engine
 from graphtide.evaluation.timeline import TEST_FROM, Head, TestFrom
 from graphtide.files import EventFile, read_events
 from graphtide.model import Model
-from graphtide.ontology import Ontology
-from graphtide.options import Outputs
 from graphtide.training import TrainingSettings, train
 from graphtide_schemas.columns import EVENTS, PARTICIPANT, EventSource
 from graphtide_schemas.kinds import DEFAULT_TYPE, SOURCE, TARGET, Kind

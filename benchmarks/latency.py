@@ -14,7 +14,7 @@ import pyarrow as pa
 from harness import PEERS_WORK, Table, batches, parser, power_law_batch, quick_model, read, show
 from services import Service, graphtide_service
 
-from graphtide.options import Outputs
+from graphtide.config.options import Outputs
 from graphtide_workers.broker import LocalBroker
 
 TICK_SECONDS = 0.005

@@ -22,10 +22,10 @@ from harness import (
     write_parquet,
 )
 
+from graphtide.config.options import Outputs
 from graphtide.engine import Engine
 from graphtide.evaluation.timeline import Timeline
 from graphtide.model import Model
-from graphtide.options import Outputs
 
 ONE_AT_A_TIME = 1000  # events, which follow the rest of the stream
 

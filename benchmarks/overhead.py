@@ -14,12 +14,12 @@ from typing import Any
 from harness import PEERS_WORK, batches, parser, power_law_batch, show
 
 from graphtide import Publisher
+from graphtide.config.settings import Settings, load_settings
 from graphtide.engine import Engine
-from graphtide.settings import Settings, load_settings
+from graphtide_workers.app.worker import Worker
 from graphtide_workers.broker import LocalBroker
 from graphtide_workers.router import lane
 from graphtide_workers.shard import shard
-from graphtide_workers.worker import Worker
 
 WARM_UP = 30_000
 

@@ -16,7 +16,7 @@ import torch
 from confluent_kafka import Consumer, Producer
 from tgn import BATCH, serving_tgn
 
-from graphtide.settings import TopicSettings
+from graphtide.config.settings import TopicSettings
 from graphtide_schemas.formats import INTERACTION
 from graphtide_schemas.kinds import MICROSECONDS
 

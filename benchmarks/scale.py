@@ -26,10 +26,10 @@ from harness import (
     show,
 )
 
+from graphtide.config.options import Capacity
+from graphtide.config.settings import Settings
 from graphtide.engine import Engine
 from graphtide.model import Model
-from graphtide.options import Capacity
-from graphtide.settings import Settings
 from graphtide.store import Store
 from graphtide.store.snapshots import Snapshot
 

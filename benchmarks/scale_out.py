@@ -35,7 +35,7 @@ from graphtide.evaluation.beliefs import first_beliefs
 from graphtide.evaluation.ranking import Trials
 from graphtide.evaluation.timeline import Timeline
 from graphtide.files import EventFile
-from graphtide.graph.entities import Vocabulary, entity_names, strings
+from graphtide.state.entities import Vocabulary, entity_names, strings
 from graphtide.training import TrainingSettings, train
 from graphtide_schemas.codec import decode, decode_predictions, encode
 from graphtide_schemas.formats import ANSWER

@@ -16,13 +16,13 @@ from harness import Run, batches, family_cpu_seconds
 from graphtide import Publisher
 from graphtide.client.connection import create_topics, public_topics
 from graphtide.client.reading import Reader
+from graphtide.config.options import Outputs
+from graphtide.config.settings import Settings
 from graphtide.model import Model
-from graphtide.options import Outputs
-from graphtide.settings import Settings
 from graphtide_schemas.kinds import Kind
 from graphtide_workers.broker import LocalBroker
-from graphtide_workers.children import Child
-from graphtide_workers.process import WorkerProcess
+from graphtide_workers.runtime.children import Child
+from graphtide_workers.runtime.process import WorkerProcess
 
 # Ten times as often as the default, so that even a short run pays for snapshots.
 SNAPSHOT_SECONDS = 3

@@ -8,7 +8,7 @@ from services import graphtide_service
 
 from graphtide.model import Model
 from graphtide_workers.broker import LocalBroker
-from graphtide_workers.pipeline import Pipeline
+from graphtide_workers.control.pipeline import Pipeline
 
 RATES = (10_000, 100_000, 1_000_000)
 BUSY_SHARE = 0.7  # of a core, which leaves room to catch up

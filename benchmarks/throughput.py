@@ -12,8 +12,8 @@ import pyarrow as pa
 from harness import PEERS_WORK, Table, name_of, note, parser, power_law_batch, quick_model, read, show
 from services import Service
 
+from graphtide.config.options import Outputs
 from graphtide.evaluation.timeline import Timeline
-from graphtide.options import Outputs
 from graphtide_workers.broker import LocalBroker
 
 FILES = ("wikipedia", "uci", "enron")

@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from graphtide.client.asking import Client as Client
     from graphtide.client.publisher import Publisher as Publisher
     from graphtide.client.subscriber import Subscriber as Subscriber
-    from graphtide.settings import Settings as Settings
-    from graphtide.settings import load_settings as load_settings
+    from graphtide.config.settings import Settings as Settings
+    from graphtide.config.settings import load_settings as load_settings
     from graphtide_schemas.errors import GraphtideError as GraphtideError
     from graphtide_schemas.kinds import Entity as Entity
     from graphtide_schemas.kinds import Kind as Kind
@@ -25,7 +25,7 @@ _EXPORTS = {
     "graphtide.client.asking": ["Client"],
     "graphtide.client.publisher": ["Publisher"],
     "graphtide.client.subscriber": ["Subscriber"],
-    "graphtide.settings": ["Settings", "load_settings"],
+    "graphtide.config.settings": ["Settings", "load_settings"],
     "graphtide_schemas.errors": ["GraphtideError"],
     "graphtide_schemas.kinds": ["Entity", "Kind"],
     "graphtide_schemas.queries": ["Answer", "Query", "Question"],

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from graphtide.config.options import Shard
 from graphtide.events.intensities import EDGE_KINDS, NODE_KINDS, PARTNER_KINDS
 from graphtide.events.probe import LOG_IMPOSSIBLE, Items, Probe
 from graphtide.events.waits import QUANTILES, bin_probabilities, probability_within, summarise
-from graphtide.graph.entities import entity_of
-from graphtide.graph.history import DECLARED, LATEST, TOTAL
-from graphtide.graph.layout import EMBEDDING
-from graphtide.graph.ownership import SEPARATOR
-from graphtide.graph.pairs import find_pair
-from graphtide.graph.state import NO_RELATION, ORIGIN, STRANGER
-from graphtide.options import Shard
+from graphtide.state.entities import entity_of
+from graphtide.state.history import DECLARED, LATEST, TOTAL
+from graphtide.state.layout import EMBEDDING
+from graphtide.state.ownership import SEPARATOR
+from graphtide.state.pairs import find_pair
+from graphtide.state.state import NO_RELATION, ORIGIN, STRANGER
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 from graphtide_schemas.queries import Answer, Query, Question, Ranked, Wait

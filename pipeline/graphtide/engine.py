@@ -9,18 +9,18 @@ import torch
 
 from graphtide.answers import answer
 from graphtide.beliefs.engine import BeliefEngine
+from graphtide.config.options import Capacity, Outputs, Shard
 from graphtide.events import stream
 from graphtide.events.forecasts import shortlist_size
 from graphtide.events.probe import Probe
-from graphtide.graph.capacity import CHECK_EVERY, enforce
-from graphtide.graph.events import without_labels
-from graphtide.graph.overhearing import overheard
-from graphtide.graph.paths import Paths
-from graphtide.graph.state import EVENTS_SEEN, GraphState
-from graphtide.graph.summaries import Outbox, absorb, bundle, unbundle
 from graphtide.model import Model
 from graphtide.model_file import ModelError
-from graphtide.options import Capacity, Outputs, Shard
+from graphtide.state.capacity import CHECK_EVERY, enforce
+from graphtide.state.events import without_labels
+from graphtide.state.overhearing import overheard
+from graphtide.state.paths import Paths
+from graphtide.state.state import EVENTS_SEEN, GraphState
+from graphtide.state.summaries import Outbox, absorb, bundle, unbundle
 from graphtide.upgrades import state_from_1
 from graphtide_schemas.columns import PREDICTIONS
 from graphtide_schemas.kinds import Kind

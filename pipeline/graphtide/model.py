@@ -11,11 +11,11 @@ import torch
 from torch import nn
 
 from graphtide.beliefs.model import BeliefModel, untrained
+from graphtide.config.ontology import Ontology
 from graphtide.events.design import Design
 from graphtide.events.network import Network
-from graphtide.graph.layout import Layout
 from graphtide.model_file import FORMAT, HEADER, ModelError, opened, read_model
-from graphtide.ontology import Ontology
+from graphtide.state.layout import Layout
 from graphtide.upgrades import weights_from_1
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from graphtide.ontology import Ontology
+from graphtide.config.ontology import Ontology
 from graphtide_schemas.errors import GraphtideError
 
 FORMAT = 2

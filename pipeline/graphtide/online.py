@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from graphtide.config.options import Capacity
 from graphtide.engine import Engine
 from graphtide.events.network import Network
 from graphtide.model import Model
 from graphtide.model_file import ModelError
-from graphtide.options import Capacity
 from graphtide.training import TrainingError, TrainingSettings, held_out_loss, train
 from graphtide_schemas.columns import EVENTS
 

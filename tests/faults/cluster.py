@@ -11,7 +11,7 @@ import numpy as np
 from confluent_kafka import KafkaException
 
 from graphtide.model import Model
-from graphtide_workers.deployment import join
+from graphtide_workers.control.deployment import join
 from tests.faults.victim import serve
 from tests.support.waiting import wait_until
 from tests.support.workers import nudged, world

@@ -2,9 +2,9 @@
 
 import torch
 
+from graphtide.config.options import Shard
 from graphtide.engine import Engine
 from graphtide.model import Model
-from graphtide.options import Shard
 from graphtide_schemas.queries import Query, Question
 from tests.faults import victim
 from tests.support.workers import world

@@ -10,9 +10,9 @@ import threading
 
 import sqlalchemy as sql
 
-from graphtide.settings import Settings
+from graphtide.config.settings import Settings
+from graphtide_workers.app.worker import Worker
 from graphtide_workers.kafka.transactions import Transactions
-from graphtide_workers.worker import Worker
 
 
 def serve(settings, log, trap):

@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from graphtide.config.options import Shard
+from graphtide.config.settings import Settings
 from graphtide.engine import Engine
 from graphtide.model import Model
-from graphtide.options import Shard
-from graphtide.settings import Settings
 from graphtide.store import Store
 from graphtide.store.snapshots import Snapshot
-from graphtide_workers.inbox import ROWS, Absorb, Block, Summaries, Switch, pack, unpack
+from graphtide_workers.inbox.messages import ROWS, Absorb, Block, Summaries, Switch, pack, unpack
 from graphtide_workers.shard.state import Output, ShardState
 from tests.support.workers import world, world_model
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from graphtide.config.options import Capacity, Outputs
 from graphtide.engine import Engine
-from graphtide.graph.capacity import CHECK_EVERY, GraphFull
 from graphtide.model import Model
 from graphtide.model_file import ModelError
-from graphtide.options import Capacity, Outputs
+from graphtide.state.capacity import CHECK_EVERY, GraphFull
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.records import GraphEvent, Interaction, Participant

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphtide import simulate
+from graphtide.config.ontology import Ontology
 from graphtide.files import FileError, formats, read_events, read_labels, read_truth
-from graphtide.ontology import Ontology
 from graphtide_schemas.codec import decode_events, encode_events
 from graphtide_schemas.columns import EVENTS
 from graphtide_schemas.kinds import Kind

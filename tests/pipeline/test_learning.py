@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from scipy.stats import kstest
 
+from graphtide.config.options import Outputs
 from graphtide.engine import Engine
 from graphtide.evaluation import fit, measure
 from graphtide.events.probe import Items
-from graphtide.graph.entities import entity_of
-from graphtide.options import Outputs
 from graphtide.simulate import RATES, known_rates
 from graphtide.simulate.rates import MEAN_LEVEL
+from graphtide.state.entities import entity_of
 from graphtide.training import TrainingError, TrainingSettings, train
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import MICROSECONDS, Entity, Kind

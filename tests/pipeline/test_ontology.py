@@ -1,6 +1,6 @@
 import pytest
 
-from graphtide.ontology import Ontology, OntologyError
+from graphtide.config.ontology import Ontology, OntologyError
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.records import Interaction, Participant
 

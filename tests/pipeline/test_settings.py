@@ -3,7 +3,7 @@ import traceback
 
 import pytest
 
-from graphtide.settings import KafkaSettings, Settings, SettingsError, known_keys, load_settings
+from graphtide.config.settings import KafkaSettings, Settings, SettingsError, known_keys, load_settings
 from tests.support.examples import ROOT, code_blocks
 
 

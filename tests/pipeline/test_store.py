@@ -9,14 +9,14 @@ import sqlalchemy as sql
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from graphtide.config.settings import Settings
 from graphtide.model import Model
-from graphtide.settings import Settings
 from graphtide.store import Store, tables
 from graphtide.store.chunks import CHUNK_BYTES
 from graphtide.store.database import Database, StoreUnavailable
 from graphtide.store.snapshots import KEPT, Fenced, Snapshot
 from graphtide_schemas.errors import GraphtideError
-from graphtide_workers.children import free_port
+from graphtide_workers.runtime.children import free_port
 from tests.support.workers import nudged
 
 

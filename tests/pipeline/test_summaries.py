@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from graphtide.config.options import Capacity, Shard
 from graphtide.engine import Engine
-from graphtide.graph import summaries
-from graphtide.graph.entities import entity_names
-from graphtide.graph.history import ALIVE, DEGREE, LATEST, RECEIVED, SENT, TOTAL
-from graphtide.graph.overhearing import ANNOUNCED_PER_SECOND, announced, overheard
-from graphtide.graph.ownership import owners
-from graphtide.graph.state import STREAM
 from graphtide.model import Model
-from graphtide.options import Capacity, Shard
+from graphtide.state import summaries
+from graphtide.state.entities import entity_names
+from graphtide.state.history import ALIVE, DEGREE, LATEST, RECEIVED, SENT, TOTAL
+from graphtide.state.overhearing import ANNOUNCED_PER_SECOND, announced, overheard
+from graphtide.state.ownership import owners
+from graphtide.state.state import STREAM
 from graphtide.training import TrainingSettings, train
 from tests.support.streams import habitual_rows, rows_as_events
 

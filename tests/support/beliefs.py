@@ -9,7 +9,7 @@ import torch
 
 from graphtide.beliefs import BeliefEngine, BeliefModel, BeliefOptions, configure
 from graphtide.beliefs.layout import Layout
-from graphtide.ontology import Ontology
+from graphtide.config.ontology import Ontology
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Entity
 from graphtide_schemas.queries import Query, Question

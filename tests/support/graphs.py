@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from graphtide.config.ontology import Ontology
+from graphtide.config.options import Outputs
 from graphtide.engine import Engine
 from graphtide.events.anomaly import EVIDENCE
 from graphtide.events.design import Design
 from graphtide.events.network import Network
 from graphtide.model import Model
-from graphtide.ontology import Ontology
-from graphtide.options import Outputs
 from graphtide.training.designing import fit_layout
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Entity, Kind

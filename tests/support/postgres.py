@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 
-from graphtide_workers.children import Child, free_port
+from graphtide_workers.runtime.children import Child, free_port
 from tests.support.waiting import wait_until
 
 

@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from graphtide_workers.children import Child, free_port
+from graphtide_workers.runtime.children import Child, free_port
 from tests.support.maven import QUICK_START, run_maven
 from tests.support.waiting import wait_until
 

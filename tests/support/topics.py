@@ -4,7 +4,7 @@ from confluent_kafka import Producer
 
 from graphtide.client.connection import create_topics, public_topics
 from graphtide.client.reading import Reader
-from graphtide.settings import Settings
+from graphtide.config.settings import Settings
 
 
 def client_settings(bootstrap, prefix, partitions=1, kafka=None, **more):

@@ -10,18 +10,18 @@ import pyarrow.compute as pc
 import torch
 
 from graphtide import Publisher, Subscriber
+from graphtide.config.options import Shard
+from graphtide.config.settings import Settings
 from graphtide.model import Model
-from graphtide.options import Shard
-from graphtide.settings import Settings
 from graphtide.simulate import cybersecurity
 from graphtide.training import TrainingSettings, train
 from graphtide_schemas.codec import decode
 from graphtide_schemas.columns import PREDICTIONS
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Answer
-from graphtide_workers.inbox import unpack
+from graphtide_workers.app.worker import Worker
+from graphtide_workers.inbox.messages import unpack
 from graphtide_workers.shard.state import Output, ShardState
-from graphtide_workers.worker import Worker
 from tests.support.topics import read_messages
 from tests.support.waiting import wait_until
 

@@ -6,13 +6,13 @@ import pytest
 
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.broker import LocalBroker, jars
-from graphtide_workers.children import free_port
+from graphtide_workers.runtime.children import free_port
 from tests.support.waiting import wait_until
 
 PARENT = """
 import sys, time
 from pathlib import Path
-from graphtide_workers.children import Child
+from graphtide_workers.runtime.children import Child
 server = f"import socket, time; s = socket.create_server(('127.0.0.1', {sys.argv[1]})); time.sleep(600)"
 child = Child([sys.executable, "-c", server], Path(sys.argv[2]))
 time.sleep(600)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from graphtide.settings import load_settings
+from graphtide.config.settings import load_settings
 from graphtide_workers.monitoring.metrics import CATALOGUE
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

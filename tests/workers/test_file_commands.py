@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphtide.ontology import Ontology
+from graphtide.config.ontology import Ontology
 from graphtide_schemas.errors import GraphtideError
 from tests.support.examples import code_blocks, run_command
 

@@ -10,16 +10,16 @@ import pyarrow as pa
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from graphtide.settings import Settings
+from graphtide.config.settings import Settings
 from graphtide_schemas.columns import PREDICTIONS
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import Kind
-from graphtide_workers.logs import log_to_stderr
+from graphtide_workers.control.progress import Lag
 from graphtide_workers.monitoring.accuracy import LiveAccuracy
 from graphtide_workers.monitoring.metrics import CATALOGUE
 from graphtide_workers.monitoring.monitor import Monitor
-from graphtide_workers.progress import Lag
-from graphtide_workers.status import STUCK_SECONDS, RouterStatus, ShardStatus, WorkerStatus
+from graphtide_workers.runtime.logs import log_to_stderr
+from graphtide_workers.runtime.status import STUCK_SECONDS, RouterStatus, ShardStatus, WorkerStatus
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]

@@ -13,13 +13,13 @@ from graphtide_schemas.codec import encode
 from graphtide_schemas.formats import SINGLE_OBJECT
 from graphtide_schemas.ordering import after_header
 from graphtide_schemas.records import Interaction
-from graphtide_workers.inbox import ROWS, Block, Part, Summaries, Switch, pack, unpack
+from graphtide_workers.inbox.intake import Intake
+from graphtide_workers.inbox.messages import EARLIEST, ROWS, Block, Part, Summaries, Switch, pack, unpack
 from graphtide_workers.kafka.assignment import deal
 from graphtide_workers.kafka.feed import Feed, Fetch
-from graphtide_workers.router.lane import EARLIEST, Lane
+from graphtide_workers.router.lane import Lane
 from graphtide_workers.router.order import PATIENCE_SECONDS, Order
-from graphtide_workers.shard.intake import Intake
-from graphtide_workers.status import STUCK_SECONDS, ShardStatus, WorkerStatus
+from graphtide_workers.runtime.status import STUCK_SECONDS, ShardStatus, WorkerStatus
 
 
 class Logs:

@@ -10,10 +10,10 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from graphtide import Interaction, Publisher, Settings
 from graphtide.client.dead_letters import read_dead_letters, replay_dead_letters
-from graphtide.registry import RegistryUnavailable, framing_for
+from graphtide.client.registry import RegistryUnavailable, framing_for
 from graphtide_schemas.codec import decode_events, encode, to_batch
 from graphtide_schemas.formats import INTERACTION
-from graphtide_workers.children import free_port
+from graphtide_workers.runtime.children import free_port
 from tests.support.registry import local_registry
 from tests.support.topics import read_messages, write_values
 from tests.support.waiting import wait_until

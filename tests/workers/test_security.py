@@ -14,7 +14,7 @@ from confluent_kafka.admin import (
 from graphtide import Interaction, Publisher
 from graphtide.client.connection import KafkaUnavailable
 from graphtide_workers.broker import LocalBroker
-from graphtide_workers.children import free_port
+from graphtide_workers.runtime.children import free_port
 from tests.support.workers import drain, read_predictions, running, worker_settings
 
 PASSWORD = "correct-horse"

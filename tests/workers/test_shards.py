@@ -5,9 +5,9 @@ from typer.testing import CliRunner
 
 from graphtide import Client
 from graphtide.client.dead_letters import read_dead_letters
+from graphtide.config.ontology import Ontology
 from graphtide.engine import Engine
 from graphtide.model import Model
-from graphtide.ontology import Ontology
 from graphtide.store import Store
 from graphtide_schemas.codec import encode, to_batch
 from graphtide_schemas.errors import GraphtideError
@@ -15,10 +15,10 @@ from graphtide_schemas.kinds import MICROSECONDS, Entity, Kind
 from graphtide_schemas.queries import Query, Question
 from graphtide_schemas.records import Interaction
 from graphtide_workers.cli import build_app
-from graphtide_workers.deployment import join
-from graphtide_workers.pipeline import Pipeline
-from graphtide_workers.process import variables_for
-from graphtide_workers.rebuild import start_generation
+from graphtide_workers.control.deployment import join
+from graphtide_workers.control.pipeline import Pipeline
+from graphtide_workers.control.rebuild import start_generation
+from graphtide_workers.runtime.process import variables_for
 from tests.support.topics import write_values
 from tests.support.waiting import wait_until
 from tests.support.workers import (

@@ -8,8 +8,8 @@ from graphtide.online import OnlineSettings
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.records import Interaction
 from graphtide_workers.cli import build_app
-from graphtide_workers.deployment import join
-from graphtide_workers.process import variables_for
+from graphtide_workers.control.deployment import join
+from graphtide_workers.runtime.process import variables_for
 from graphtide_workers.trainer.agent import TrainerAgent
 from tests.support.workers import drain, nudged, publish, read_predictions, running, wait_for, worker_settings
 

@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graphtide.beliefs.engine import BeliefEngine
     from graphtide.beliefs.model import BeliefModel, untrained
-    from graphtide.beliefs.options import BeliefOptions, configure
     from graphtide.beliefs.training import train_beliefs
+    from graphtide.config.beliefs import BeliefOptions, configure
 
 __all__ = ["BeliefEngine", "BeliefModel", "BeliefOptions", "configure", "train_beliefs", "untrained"]
 
 _HOMES = {
-    "BeliefEngine": "engine",
-    "BeliefModel": "model",
-    "BeliefOptions": "options",
-    "configure": "options",
-    "train_beliefs": "training",
-    "untrained": "model",
+    "BeliefEngine": "graphtide.beliefs.engine",
+    "BeliefModel": "graphtide.beliefs.model",
+    "BeliefOptions": "graphtide.config.beliefs",
+    "configure": "graphtide.config.beliefs",
+    "train_beliefs": "graphtide.beliefs.training",
+    "untrained": "graphtide.beliefs.model",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(name)
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.tables import FIXED_MARKS, MARKS_A_NUMBER, SPANS, Lasting, Rules
-from graphtide.graph.arrays import inner, kernel
+from graphtide.compiled.kernels import inner, kernel
 from graphtide_schemas.kinds import MICROSECONDS
 
 DAY = 86_400 * MICROSECONDS

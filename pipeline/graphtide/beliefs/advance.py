@@ -11,7 +11,7 @@ from graphtide.beliefs.frames import Frame
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.readings import read
 from graphtide.beliefs.tables import RECENT, SPANS, Entities, Lasting, Rules
-from graphtide.graph.arrays import inlined, inner, kernel
+from graphtide.compiled.kernels import inlined, inner, kernel
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
 ALL_PAIRS_UP_TO = 9

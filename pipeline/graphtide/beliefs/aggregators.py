@@ -12,7 +12,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from graphtide.graph.arrays import kernel
+from graphtide.compiled.kernels import kernel
 
 
 class TimeAggregator(nn.Module, ABC):

@@ -16,8 +16,8 @@ from graphtide.beliefs.layout import ANY, NONE
 from graphtide.beliefs.model import BeliefModel
 from graphtide.beliefs.state import BeliefState
 from graphtide.beliefs.tables import RECENT
-from graphtide.graph.entities import ABSENT, entity_of
-from graphtide.graph.ownership import SEPARATOR
+from graphtide.state.entities import ABSENT, entity_of
+from graphtide.state.ownership import SEPARATOR
 from graphtide_schemas.queries import Answer, Query, Question, Ranked
 
 _MAX_LABELLED = 256

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from graphtide.beliefs.aggregators import AttributeEncoder, Readout, SpaceAggregator, TimeAggregator
-from graphtide.beliefs.options import BeliefError, load_plugin
+from graphtide.config.beliefs import BeliefError, load_plugin
 
 _WIDTH = 8
 _SAMPLES = (["a", "", "a longer text"], [0.0, -2.5, 1e6], [True, False, True], [[0.5, 1], [0, 0], [-3, 2]])

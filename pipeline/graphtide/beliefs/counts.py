@@ -11,7 +11,7 @@ import numpy as np
 
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.tables import CHANNELS, LINKS, VOTERS, Entities, Lasting, Rules
-from graphtide.graph.arrays import inlined, inner
+from graphtide.compiled.kernels import inlined, inner
 
 ROW_BITS = 0xFFFFFFFF
 BY_CONTACTS, BY_COUNTERPARTS = 3, 4

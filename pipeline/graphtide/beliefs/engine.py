@@ -12,11 +12,11 @@ from graphtide.beliefs.causes import answer_belief
 from graphtide.beliefs.frames import Frame
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.model import BeliefModel
-from graphtide.beliefs.options import BeliefError
 from graphtide.beliefs.propagation import propagate
 from graphtide.beliefs.state import BeliefState
-from graphtide.graph.entities import flattened
-from graphtide.options import Capacity, Shard
+from graphtide.config.beliefs import BeliefError
+from graphtide.config.options import Capacity, Shard
+from graphtide.state.entities import flattened
 from graphtide_schemas.columns import BELIEF, lists
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Answer, Query

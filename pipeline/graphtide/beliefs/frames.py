@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from graphtide.beliefs.aggregators import AttributeEncoder
 from graphtide.beliefs.conformance import conforming_plugin
 from graphtide.beliefs.layout import ANY, NONE, Layout
-from graphtide.graph.attributes import SORTS, SPARE_COLUMNS, Encoding
-from graphtide.graph.entities import flattened, strings
+from graphtide.state.attributes import SORTS, SPARE_COLUMNS, Encoding
+from graphtide.state.entities import flattened, strings
 from graphtide_schemas.kinds import Kind
 
 _MAX_NUMBERS = 8

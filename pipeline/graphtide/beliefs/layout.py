@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from graphtide.beliefs.options import Plugins, configured
-from graphtide.graph.attributes import Encoding
-from graphtide.ontology import Ontology, Target
+from graphtide.config.beliefs import Plugins, configured
+from graphtide.config.ontology import Ontology, Target
+from graphtide.state.attributes import Encoding
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import DEFAULT_TYPE, MICROSECONDS, Kind
 

@@ -12,11 +12,11 @@ from graphtide.beliefs.aggregators import Layered, LookBack, Markov, RolePool
 from graphtide.beliefs.conformance import conforming_plugin
 from graphtide.beliefs.frames import Framer
 from graphtide.beliefs.layout import NONE, Layout, places
-from graphtide.beliefs.options import BeliefError
 from graphtide.beliefs.readings import evidence_columns
 from graphtide.beliefs.tables import Rules
 from graphtide.beliefs.trees import Trees
-from graphtide.ontology import Ontology, describe
+from graphtide.config.beliefs import BeliefError
+from graphtide.config.ontology import Ontology, describe
 
 SETTING = 3  # the time of day and the number of participants, which every environment includes
 _MAX_DEVIATIONS = 10.0

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.model import BeliefModel
-from graphtide.graph.arrays import kernel
+from graphtide.compiled.kernels import kernel
 
 
 class Trace(NamedTuple):

@@ -12,7 +12,7 @@ from graphtide.beliefs.activity import COUNT, EVER, NOVELTY, RECENTLY
 from graphtide.beliefs.counts import BY_CONTACTS, BY_COUNTERPARTS, add_vote, link_at, link_count
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.tables import CHANNELS, FIXED_MARKS, MARKS_A_NUMBER, Entities, Lasting, Rules
-from graphtide.graph.arrays import inner
+from graphtide.compiled.kernels import inner
 
 _ROUNDING = 1e-9  # all that can be left of a vote once it is taken back
 _NOTHING = 1e-7  # so that a share fades in from no votes

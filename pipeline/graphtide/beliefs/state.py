@@ -12,15 +12,15 @@ from graphtide.beliefs.counts import ROW_BITS
 from graphtide.beliefs.frames import Frame
 from graphtide.beliefs.layout import MEETINGS, NONE
 from graphtide.beliefs.model import BeliefModel
-from graphtide.beliefs.options import BeliefError
 from graphtide.beliefs.propagation import Trace
 from graphtide.beliefs.readings import scratch_for
 from graphtide.beliefs.tables import Entities, Lasting
-from graphtide.graph.arrays import grown
-from graphtide.graph.entities import ABSENT, Vocabulary, entity_names, flattened
-from graphtide.graph.ownership import digests
-from graphtide.graph.timeline import Timeline
-from graphtide.options import Capacity, Shard
+from graphtide.compiled.kernels import grown
+from graphtide.config.beliefs import BeliefError
+from graphtide.config.options import Capacity, Shard
+from graphtide.state.entities import ABSENT, Vocabulary, entity_names, flattened
+from graphtide.state.ownership import digests
+from graphtide.state.timeline import Timeline
 from graphtide_schemas.kinds import Kind
 
 FORMAT = 1

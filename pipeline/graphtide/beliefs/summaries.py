@@ -4,9 +4,9 @@ import numpy as np
 import safetensors.numpy
 
 from graphtide.beliefs.advance import MIRROR_BITS
-from graphtide.beliefs.options import BeliefError
 from graphtide.beliefs.state import FORMAT, BeliefState
-from graphtide.graph.entities import ABSENT, pack_names, unpack_names
+from graphtide.config.beliefs import BeliefError
+from graphtide.state.entities import ABSENT, pack_names, unpack_names
 
 _BY_SLOT = ("type", "updated", "attributes", "intrinsic", "extrinsic")
 _BY_ROW = ("born", "clock", "activity", "profile", "counts")

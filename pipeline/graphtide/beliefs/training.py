@@ -13,11 +13,11 @@ from graphtide.beliefs.fitting import Lesson, optimiser
 from graphtide.beliefs.frames import Frame
 from graphtide.beliefs.layout import NONE, Layout, Preset
 from graphtide.beliefs.model import BeliefModel
-from graphtide.beliefs.options import BeliefError, configured
 from graphtide.beliefs.propagation import Trace, propagate
 from graphtide.beliefs.state import BeliefState
-from graphtide.ontology import Ontology
-from graphtide.options import Capacity, Report, Shard
+from graphtide.config.beliefs import BeliefError, configured
+from graphtide.config.ontology import Ontology
+from graphtide.config.options import Capacity, Report, Shard
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Kind
 

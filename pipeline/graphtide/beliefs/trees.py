@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from graphtide.graph.arrays import kernel
+from graphtide.compiled.kernels import kernel
 
 TREES, DEPTH = 64, 4
 _BINS = 255

@@ -8,9 +8,9 @@ from typing import Self
 
 from graphtide.client.connection import as_settings, create_topics, public_topics
 from graphtide.client.reading import Reader
+from graphtide.client.registry import framing_for
 from graphtide.client.sending import Sender
-from graphtide.registry import framing_for
-from graphtide.settings import Settings
+from graphtide.config.settings import Settings
 from graphtide_schemas.codec import decode, decode_query, encode
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.queries import Answer, Query

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from graphtide.settings import Settings, load_settings
+from graphtide.config.settings import Settings, load_settings
 from graphtide_schemas.errors import GraphtideError
 
 CONNECT_SECONDS = 10.0

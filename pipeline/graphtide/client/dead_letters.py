@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from graphtide.client.connection import create_topics, public_topics
 from graphtide.client.reading import Reader, place_of
+from graphtide.client.registry import framing_for
 from graphtide.client.sending import Sender
-from graphtide.registry import framing_for
-from graphtide.settings import Settings
+from graphtide.config.settings import Settings
 from graphtide_schemas.codec import decode, decode_events, decode_query, encode_events
 from graphtide_schemas.event_ids import Fetched
 from graphtide_schemas.formats import BadRecord, Framing

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphtide.client.connection import as_settings, create_topics, public_topics
+from graphtide.client.registry import framing_for
 from graphtide.client.runs import Runs
 from graphtide.client.sending import Sender
-from graphtide.registry import framing_for
-from graphtide.settings import Settings
+from graphtide.config.settings import Settings
 from graphtide_schemas.codec import encode_events
 from graphtide_schemas.columns import EVENTS
 from graphtide_schemas.errors import GraphtideError

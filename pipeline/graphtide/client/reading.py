@@ -17,7 +17,7 @@ from confluent_kafka import (
 )
 
 from graphtide.client.connection import CONNECT_SECONDS, KafkaUnavailable, client_config
-from graphtide.settings import Settings
+from graphtide.config.settings import Settings
 
 _FETCH_RECORDS = 4096
 _WAIT_SECONDS = 0.1

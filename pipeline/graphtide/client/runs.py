@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from graphtide.settings import TopicSettings
+from graphtide.config.settings import TopicSettings
 from graphtide_schemas.event_columns import carriers
 from graphtide_schemas.ordering import after_header, partition_key
 

@@ -6,7 +6,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from graphtide.client.connection import client_config
-from graphtide.settings import Settings
+from graphtide.config.settings import Settings
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.validation import MAX_RECORD_BYTES
 

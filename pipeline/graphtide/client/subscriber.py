@@ -8,8 +8,8 @@ from confluent_kafka import Message
 
 from graphtide.client.connection import as_settings, create_topics, public_topics
 from graphtide.client.reading import Reader, place_of
-from graphtide.registry import framing_for
-from graphtide.settings import Settings
+from graphtide.client.registry import framing_for
+from graphtide.config.settings import Settings
 from graphtide_schemas.codec import decode_predictions
 from graphtide_schemas.event_columns import with_kind_names
 from graphtide_schemas.fields import read_prediction

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from graphtide.config.options import Report
 from graphtide.evaluation.results import Measure, root_mean_square
 from graphtide.evaluation.timeline import Period, Timeline
 from graphtide.evaluation.trees import boosted_trees
-from graphtide.options import Report
 
 if TYPE_CHECKING:
     from graphtide.engine import Engine

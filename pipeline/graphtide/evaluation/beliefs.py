@@ -13,11 +13,11 @@ from sklearn.metrics import average_precision_score, f1_score
 from graphtide.beliefs import BeliefEngine, BeliefModel, train_beliefs
 from graphtide.beliefs.frames import class_numbers
 from graphtide.beliefs.layout import MEETINGS
+from graphtide.config.ontology import Ontology, Target
+from graphtide.config.options import Report
 from graphtide.evaluation.results import Calibration, Estimate, Measure, area_under_curve, reliability
 from graphtide.evaluation.timeline import CannotEvaluate
-from graphtide.graph.entities import Vocabulary, entity_names, entity_of, flattened, strings
-from graphtide.ontology import Ontology, Target
-from graphtide.options import Report
+from graphtide.state.entities import Vocabulary, entity_names, entity_of, flattened, strings
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Query, Question

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from graphtide.config.options import Report
 from graphtide.evaluation.results import Measure, area_under_curve
 from graphtide.evaluation.timeline import Period, Timeline, run_starts
-from graphtide.options import Report
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
 if TYPE_CHECKING:

@@ -6,6 +6,8 @@ from typing import Literal
 import numpy as np
 import pyarrow.compute as pc
 
+from graphtide.config.ontology import Ontology
+from graphtide.config.options import Outputs, Report
 from graphtide.engine import Engine
 from graphtide.evaluation.anomalies import measure_anomalies
 from graphtide.evaluation.attributes import measure_attributes
@@ -22,8 +24,6 @@ from graphtide.evaluation.timeline import (
 )
 from graphtide.evaluation.waits import measure_waits
 from graphtide.model import Model
-from graphtide.ontology import Ontology
-from graphtide.options import Outputs, Report
 from graphtide.training import TrainingSettings, train
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Kind

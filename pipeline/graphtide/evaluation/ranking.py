@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sklearn.metrics import average_precision_score
 
+from graphtide.config.options import Report
 from graphtide.evaluation.results import Calibration, Estimate, Measure, mean_of, reliability
 from graphtide.evaluation.timeline import Period, Timeline, run_starts
-from graphtide.options import Report
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Query, Question
 

@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphtide.options import Report
+from graphtide.config.options import Report
 from graphtide_schemas.columns import ENTITY, EVENTS, EventSource
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import Entity, Kind

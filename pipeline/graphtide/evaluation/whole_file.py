@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from graphtide.config.options import Report
 from graphtide.evaluation.beliefs import evaluate_beliefs
 from graphtide.evaluation.protocol import (
     EVENT_MEASURES,
@@ -18,7 +19,6 @@ from graphtide.evaluation.protocol import (
 from graphtide.evaluation.results import Evaluation
 from graphtide.evaluation.timeline import TEST_FROM, CannotEvaluate, TestFrom, start_of_test
 from graphtide.files import EventFile
-from graphtide.options import Report
 from graphtide.training import TrainingSettings
 from graphtide_schemas.kinds import Kind
 

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from graphtide.graph.arrays import kernel
-from graphtide.graph.history import DECAY_SECONDS, TOTAL
-from graphtide.graph.walk import PAIR_BURST, SOURCE_BURST, TARGET_BURST
+from graphtide.compiled.kernels import kernel
+from graphtide.state.history import DECAY_SECONDS, TOTAL
+from graphtide.state.walk import PAIR_BURST, SOURCE_BURST, TARGET_BURST
 
 
 class Burst(NamedTuple):

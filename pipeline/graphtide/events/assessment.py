@@ -9,8 +9,8 @@ from torch import Tensor
 from graphtide.events.inputs import Sources, Targets, embed
 from graphtide.events.intensities import EDGE_KINDS, PARTNER_KINDS
 from graphtide.events.network import Network
-from graphtide.graph.events import Admitted
-from graphtide.graph.walk import Observations
+from graphtide.state.events import Admitted
+from graphtide.state.walk import Observations
 
 PAIR_KINDS = PARTNER_KINDS + EDGE_KINDS
 

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from graphtide.events.lanes import if_above, load, save, tanh, total
-from graphtide.graph.arrays import inlined, kernel
-from graphtide.graph.layout import EMBEDDING, MEMORY, STATE
-from graphtide.graph.tape import BLANK, NEIGHBOURS
+from graphtide.compiled.kernels import inlined, kernel
+from graphtide.compiled.simd import if_above, load, save, tanh, total
+from graphtide.state.layout import EMBEDDING, MEMORY, STATE
+from graphtide.state.tape import BLANK, NEIGHBOURS
 
 # First rows of the matrices in `weights`, each stored input-first: M0, M1, Wq, Wk, M3, M4 and a.
 LOCAL, SELF, QUERY, KEY, ATTRIBUTE = (index * EMBEDDING for index in range(5))

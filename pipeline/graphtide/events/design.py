@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from graphtide.graph.layout import Layout
-from graphtide.graph.walk import Foresight
-from graphtide.options import Preset
+from graphtide.config.options import Preset
+from graphtide.state.layout import Layout
+from graphtide.state.walk import Foresight
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
 KINDS = int(Kind.INTERACTION) + 1

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from graphtide.compiled.kernels import kernel
+from graphtide.compiled.simd import load, save, tanh
 from graphtide.events.cell import DRIVE, GATE
-from graphtide.events.lanes import load, save, tanh
-from graphtide.graph.arrays import kernel
-from graphtide.graph.layout import EMBEDDING
-from graphtide.graph.tape import DRIVERS, ROLES
+from graphtide.state.layout import EMBEDDING
+from graphtide.state.tape import DRIVERS, ROLES
 
 
 class Updates(NamedTuple):

@@ -12,10 +12,10 @@ from graphtide.events.cell import DRIVE, GATE, RECURRENT, WEIGHT_ROWS, Cell, Pla
 from graphtide.events.design import KINDS, Design
 from graphtide.events.drive import Drive, Updates
 from graphtide.events.inputs import CALENDAR, calendar
-from graphtide.graph.attributes import SPARE_COLUMNS
-from graphtide.graph.events import Admitted
-from graphtide.graph.layout import EMBEDDING
-from graphtide.graph.tape import (
+from graphtide.state.attributes import SPARE_COLUMNS
+from graphtide.state.events import Admitted
+from graphtide.state.layout import EMBEDDING
+from graphtide.state.tape import (
     ANCHOR,
     COUNT,
     DRIVERS,

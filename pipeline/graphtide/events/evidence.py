@@ -7,10 +7,10 @@ import numpy as np
 
 from graphtide.events import anomaly
 from graphtide.events.assessment import IS_EDGE_KIND, IS_PARTNER_KIND, Assessment, Observed
-from graphtide.graph.attributes import Encoding
-from graphtide.graph.history import ALIVE, DECAY_SECONDS, INTRODUCED, RECEIVED, SENT, SINCE, TOTAL
-from graphtide.graph.readings import FORWARD, REVERSE
-from graphtide.graph.walk import PAIR_BURST, SOURCE_BURST, TARGET_BURST, Observations
+from graphtide.state.attributes import Encoding
+from graphtide.state.history import ALIVE, DECAY_SECONDS, INTRODUCED, RECEIVED, SENT, SINCE, TOTAL
+from graphtide.state.readings import FORWARD, REVERSE
+from graphtide.state.walk import PAIR_BURST, SOURCE_BURST, TARGET_BURST, Observations
 
 _MOST_REASONS = 3
 _LEAST_SHARE = 0.4  # of the main reason's contribution

@@ -9,12 +9,12 @@ from graphtide.events.assessment import IS_PARTNER_KIND, Observed, score_pairs
 from graphtide.events.inputs import Sources, Targets, embed
 from graphtide.events.network import Network
 from graphtide.events.waits import bin_probabilities, summarise
-from graphtide.graph.entities import entity_column, entity_names, flattened
-from graphtide.graph.layout import EMBEDDING
-from graphtide.graph.readings import SLOT
-from graphtide.graph.state import FIRST_ENTITY, STRANGER, GraphState
-from graphtide.graph.tape import PAIR, Tape
-from graphtide.graph.walk import Observations
+from graphtide.state.entities import entity_column, entity_names, flattened
+from graphtide.state.layout import EMBEDDING
+from graphtide.state.readings import SLOT
+from graphtide.state.state import FIRST_ENTITY, STRANGER, GraphState
+from graphtide.state.tape import PAIR, Tape
+from graphtide.state.walk import Observations
 from graphtide_schemas.columns import PARTNER, WAIT, lists
 from graphtide_schemas.kinds import Kind
 

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from graphtide.events.design import Design
-from graphtide.graph.history import ALIVE, COUNTER, OWN, RECEIVED, SENT, SINCE
-from graphtide.graph.layout import EMBEDDING, STATE
-from graphtide.graph.readings import (
+from graphtide.state.history import ALIVE, COUNTER, OWN, RECEIVED, SENT, SINCE
+from graphtide.state.layout import EMBEDDING, STATE
+from graphtide.state.readings import (
     FORWARD,
     NODE_ROW,
     PAIR_ROW,

@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from graphtide.events.design import KINDS, Design
 from graphtide.events.inputs import Embedded, PairLayer, silent
-from graphtide.graph.history import STATISTICS
-from graphtide.graph.readings import MARK_BLOCKS
+from graphtide.state.history import STATISTICS
+from graphtide.state.readings import MARK_BLOCKS
 
 _WIDTH = 64
 

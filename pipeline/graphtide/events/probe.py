@@ -10,14 +10,14 @@ import torch
 from graphtide.events.assessment import IS_EDGE_KIND, IS_PARTNER_KIND, score_pairs
 from graphtide.events.inputs import Embedded, Sources, Targets, embed
 from graphtide.events.network import Network
-from graphtide.graph.entities import entity_column, entity_names, strings
-from graphtide.graph.events import kept_relations, lasting_participants
-from graphtide.graph.history import ALIVE, DEGREE, LATEST
-from graphtide.graph.lookups import Asked, look_up, search_partners
-from graphtide.graph.paths import Paths
-from graphtide.graph.readings import IS_LIVE
-from graphtide.graph.state import FIRST_ENTITY, ORIGIN, STRANGER, STREAM, GraphState
-from graphtide.graph.timeline import BEFORE_ALL
+from graphtide.state.entities import entity_column, entity_names, strings
+from graphtide.state.events import kept_relations, lasting_participants
+from graphtide.state.history import ALIVE, DEGREE, LATEST
+from graphtide.state.lookups import Asked, look_up, search_partners
+from graphtide.state.paths import Paths
+from graphtide.state.readings import IS_LIVE
+from graphtide.state.state import FIRST_ENTITY, ORIGIN, STRANGER, STREAM, GraphState
+from graphtide.state.timeline import BEFORE_ALL
 from graphtide_schemas.kinds import Kind
 
 LOG_IMPOSSIBLE = -1000.0

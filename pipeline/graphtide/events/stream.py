@@ -4,18 +4,18 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
+from graphtide.config.options import Outputs, Shard
 from graphtide.events import forecasts
 from graphtide.events.assessment import Observed, assess
 from graphtide.events.evidence import Case
 from graphtide.events.network import Network
-from graphtide.graph import timeline
-from graphtide.graph.events import Admitted, admit
-from graphtide.graph.paths import Paths
-from graphtide.graph.readings import SLOT
-from graphtide.graph.state import FIRST_ENTITY, GraphState
-from graphtide.graph.tape import Tape, store
-from graphtide.graph.walk import Observations, walk
-from graphtide.options import Outputs, Shard
+from graphtide.state import timeline
+from graphtide.state.events import Admitted, admit
+from graphtide.state.paths import Paths
+from graphtide.state.readings import SLOT
+from graphtide.state.state import FIRST_ENTITY, GraphState
+from graphtide.state.tape import Tape, store
+from graphtide.state.walk import Observations, walk
 from graphtide_schemas.columns import PREDICTIONS, lists
 from graphtide_schemas.kinds import Kind
 

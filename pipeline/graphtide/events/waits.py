@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from graphtide.compiled.kernels import kernel
 from graphtide.events.design import KINDS, WAIT_BINS, Design
 from graphtide.events.inputs import Embedded, SourceLayer, silent
-from graphtide.graph.arrays import kernel
 from graphtide_schemas.kinds import MICROSECONDS
 
 QUANTILES = (0.5, 0.1, 0.9)

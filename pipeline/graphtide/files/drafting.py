@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from graphtide.config.ontology import Columns, EntityType, InteractionType, Ontology, Role, Sort
 from graphtide.files import values
 from graphtide.files.mapping import ENDS, holds_structs, named_columns
 from graphtide.files.table import Table
-from graphtide.ontology import Columns, EntityType, InteractionType, Ontology, Role, Sort
 from graphtide_schemas.kinds import DEFAULT_TYPE
 
 # Words for the sides of an exchange between equals, whose columns hold one type of entity.

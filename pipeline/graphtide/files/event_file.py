@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from graphtide.config.ontology import Ontology
 from graphtide.files.rows import Rows
-from graphtide.ontology import Ontology
 
 
 class EventFile:

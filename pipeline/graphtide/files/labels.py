@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 import pyarrow.compute as pc
 
+from graphtide.config.ontology import EntityType, Ontology, Target
 from graphtide.files import values
 from graphtide.files.formats import Source, open_table
 from graphtide.files.mapping import USUAL_NAMES
 from graphtide.files.rows import Cells, Rows, arrow
 from graphtide.files.table import FileError, Table
 from graphtide.files.times import read_times
-from graphtide.ontology import EntityType, Ontology, Target
 from graphtide_schemas.columns import PARTICIPANT
 from graphtide_schemas.kinds import DEFAULT_TYPE, MICROSECONDS, NODE, Kind
 

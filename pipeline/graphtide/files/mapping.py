@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from graphtide.config.ontology import Columns, Ontology
 from graphtide.files.table import Table
-from graphtide.ontology import Columns, Ontology
 
 USUAL_NAMES = {
     "time": ("time", "timestamp", "datetime", "date", "ts", "t"),

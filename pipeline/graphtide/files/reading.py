@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from pydantic import ValidationError
 
+from graphtide.config.ontology import Columns, Ontology, Sort, describe
 from graphtide.files import drafting, values
 from graphtide.files.event_file import EventFile
 from graphtide.files.formats import Source, open_table
@@ -15,7 +16,6 @@ from graphtide.files.mapping import Mapping, header_names, holds_structs, resolv
 from graphtide.files.rows import Cells, Column, Rows, arrow
 from graphtide.files.table import FileError, Table
 from graphtide.files.times import read_times
-from graphtide.ontology import Columns, Ontology, Sort, describe
 from graphtide_schemas.kinds import DEFAULT_TYPE, NODE, Kind
 from graphtide_schemas.validation import refusals
 

@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import numpy as np
 import polars as pl
 
+from graphtide.config.ontology import Columns
 from graphtide.files.table import FileError, Table
 from graphtide.files.values import as_numbers
-from graphtide.ontology import Columns
 from graphtide_schemas.kinds import MICROSECONDS
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}

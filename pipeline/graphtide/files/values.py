@@ -2,8 +2,8 @@
 
 import polars as pl
 
+from graphtide.config.ontology import Sort
 from graphtide.files.table import Table
-from graphtide.ontology import Sort
 
 MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
 BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}

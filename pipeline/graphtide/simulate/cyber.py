@@ -8,7 +8,7 @@ from collections.abc import Callable
 from importlib.resources import files
 from itertools import count
 
-from graphtide.ontology import Ontology
+from graphtide.config.ontology import Ontology
 from graphtide.simulate.recording import (
     DAY,
     HOUR,

@@ -7,7 +7,7 @@ or an object, taken alone, tells who is infected.
 import random
 from importlib.resources import files
 
-from graphtide.ontology import Ontology
+from graphtide.config.ontology import Ontology
 from graphtide.simulate.recording import DAY, START, Attributes, Recording, Simulation, interaction
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.records import GraphEvent, Label

@@ -2,7 +2,7 @@
 
 import random
 
-from graphtide.ontology import EntityType, Ontology
+from graphtide.config.ontology import EntityType, Ontology
 from graphtide.simulate.recording import START, Attributes, Record, Recording, Simulation
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.records import GraphEvent, Interaction

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from graphtide.ontology import Ontology
+from graphtide.config.ontology import Ontology
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Entity
 from graphtide_schemas.queries import Value

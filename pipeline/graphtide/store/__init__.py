@@ -1,6 +1,6 @@
 """What the workers keep in SQL: the deployment, its models and its snapshots."""
 
-from graphtide.settings import Settings
+from graphtide.config.settings import Settings
 from graphtide.store.database import Database
 from graphtide.store.deployments import Deployments
 from graphtide.store.models import Models

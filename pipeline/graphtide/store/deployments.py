@@ -5,7 +5,7 @@ from typing import Literal
 import sqlalchemy as sql
 from pydantic import BaseModel
 
-from graphtide.ontology import Ontology
+from graphtide.config.ontology import Ontology
 from graphtide.store.database import Database
 from graphtide.store.tables import deployments, epochs, snapshots
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
+from graphtide.config.ontology import Ontology
 from graphtide.events.design import Design
-from graphtide.graph.attributes import Encoding, commonest
-from graphtide.graph.entities import Vocabulary
-from graphtide.graph.events import lasting_participants
-from graphtide.graph.layout import MAX_NAMED_CODES, Codes, Layout
-from graphtide.ontology import Ontology
+from graphtide.state.attributes import Encoding, commonest
+from graphtide.state.entities import Vocabulary
+from graphtide.state.events import lasting_participants
+from graphtide.state.layout import MAX_NAMED_CODES, Codes, Layout
 from graphtide_schemas.kinds import MICROSECONDS
 
 _FINEST_RESOLUTION = MICROSECONDS // 1000

@@ -7,20 +7,20 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from graphtide.config.options import Shard
 from graphtide.events.assessment import IS_PARTNER_KIND, Observed
 from graphtide.events.design import KINDS, Design
 from graphtide.events.embedder import Script
 from graphtide.events.inputs import Sources, Targets
 from graphtide.events.network import Network
-from graphtide.graph.entities import strings
-from graphtide.graph.events import Admitted, admit
-from graphtide.graph.paths import Paths
-from graphtide.graph.readings import SLOT, SOURCE_FEATURES, Readings, target_features
-from graphtide.graph.state import ORIGIN, GraphState
-from graphtide.graph.tape import Tape
-from graphtide.graph.timeline import BEFORE_ALL
-from graphtide.graph.walk import Observations
-from graphtide.options import Shard
+from graphtide.state.entities import strings
+from graphtide.state.events import Admitted, admit
+from graphtide.state.paths import Paths
+from graphtide.state.readings import SLOT, SOURCE_FEATURES, Readings, target_features
+from graphtide.state.state import ORIGIN, GraphState
+from graphtide.state.tape import Tape
+from graphtide.state.timeline import BEFORE_ALL
+from graphtide.state.walk import Observations
 from graphtide.training.sampling import EDGE_SAMPLES, NODE_SAMPLES, RIVALS, Negatives, walk_and_sample
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 

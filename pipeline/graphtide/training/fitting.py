@@ -7,15 +7,15 @@ import pyarrow as pa
 import torch
 
 from graphtide.beliefs.training import belief_loss, train_beliefs
+from graphtide.config.ontology import Ontology
+from graphtide.config.options import Preset, Report
 from graphtide.engine import Engine
 from graphtide.events.design import KINDS, Design
 from graphtide.events.network import Network
-from graphtide.graph.events import without_labels
-from graphtide.graph.state import GraphState
 from graphtide.model import Model
 from graphtide.model_file import FORMAT
-from graphtide.ontology import Ontology
-from graphtide.options import Preset, Report
+from graphtide.state.events import without_labels
+from graphtide.state.state import GraphState
 from graphtide.training.calibrating import calibrate
 from graphtide.training.descent import BATCH, Descent, mean_losses, planned_steps
 from graphtide.training.designing import fit_layout, fit_time_scales

@@ -8,8 +8,8 @@ from graphtide.events.design import KINDS
 from graphtide.events.inputs import PairLayer, SourceLayer
 from graphtide.events.intensities import EDGE_KINDS, PARTNER_KINDS
 from graphtide.events.network import Network
-from graphtide.graph.readings import SLOT
-from graphtide.graph.state import STRANGER
+from graphtide.state.readings import SLOT
+from graphtide.state.state import STRANGER
 from graphtide.training import losses
 from graphtide.training.examples import Examples
 from graphtide_schemas.kinds import Kind

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphtide.graph.arrays import inlined, inner, kernel, uniform
-from graphtide.graph.events import Events
-from graphtide.graph.history import ALIVE, DEGREE, LIVE, RECEIVED, TOTAL, version_before
-from graphtide.graph.paths import END, RECENT_END, RING_END, Paths, entry_of, trace
-from graphtide.graph.readings import SLOT, Readings, read_source, read_target, value_before
-from graphtide.graph.state import FIRST_ENTITY, ORIGIN, RING, STRANGER, STREAM, Graph
-from graphtide.graph.tape import Tape
-from graphtide.graph.updates import ADD_EDGE, INTERACTION
-from graphtide.graph.walk import Foresight, Observations, apply_and_read, read_before
+from graphtide.compiled.kernels import inlined, inner, kernel, uniform
+from graphtide.state.events import Events
+from graphtide.state.history import ALIVE, DEGREE, LIVE, RECEIVED, TOTAL, version_before
+from graphtide.state.paths import END, RECENT_END, RING_END, Paths, entry_of, trace
+from graphtide.state.readings import SLOT, Readings, read_source, read_target, value_before
+from graphtide.state.state import FIRST_ENTITY, ORIGIN, RING, STRANGER, STREAM, Graph
+from graphtide.state.tape import Tape
+from graphtide.state.updates import ADD_EDGE, INTERACTION
+from graphtide.state.walk import Foresight, Observations, apply_and_read, read_before
 
 RIVALS = 40  # for each event with a partner: that partner, then any newcomer, then others
 NODE_SAMPLES = 4  # for each event: newcomers, a node just seen, one lately seen, and any other

@@ -7,11 +7,11 @@ import safetensors.numpy
 import torch
 
 from graphtide.beliefs import BeliefEngine, untrained
-from graphtide.beliefs.options import BeliefError
+from graphtide.config.beliefs import BeliefError
+from graphtide.config.ontology import Ontology
+from graphtide.config.options import Capacity
 from graphtide.engine import Engine
 from graphtide.model import Model
-from graphtide.ontology import Ontology
-from graphtide.options import Capacity
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.queries import Query, Question

@@ -8,7 +8,7 @@ from graphtide.beliefs import BeliefEngine, untrained
 from graphtide.beliefs.counts import ROW_BITS
 from graphtide.beliefs.tables import LINKS
 from graphtide.beliefs.training import _Training
-from graphtide.options import Capacity
+from graphtide.config.options import Capacity
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Entity
 from graphtide_schemas.queries import Query, Question

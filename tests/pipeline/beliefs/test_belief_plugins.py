@@ -8,8 +8,8 @@ import torch
 from graphtide.beliefs import BeliefModel, train_beliefs, untrained
 from graphtide.beliefs.aggregators import AttributeEncoder, Layered, LookBack, Markov, RolePool
 from graphtide.beliefs.conformance import check
-from graphtide.beliefs.options import BeliefError
-from graphtide.settings import load_settings
+from graphtide.config.beliefs import BeliefError
+from graphtide.config.settings import load_settings
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.records import GraphEvent, Label

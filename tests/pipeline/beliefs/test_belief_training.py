@@ -9,13 +9,13 @@ import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from graphtide.beliefs import BeliefEngine, BeliefModel, train_beliefs, untrained
-from graphtide.beliefs.options import BeliefError
 from graphtide.beliefs.training import _Training, belief_loss
+from graphtide.config.beliefs import BeliefError
+from graphtide.config.ontology import Ontology
+from graphtide.config.options import Shard
 from graphtide.evaluation.beliefs import evaluate_beliefs
-from graphtide.graph.ownership import owners
-from graphtide.ontology import Ontology
-from graphtide.options import Shard
 from graphtide.simulate import disease
+from graphtide.state.ownership import owners
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import MICROSECONDS, Entity, Kind
 from graphtide_schemas.records import GraphEvent, Label

@@ -12,7 +12,7 @@ from graphtide.client.sending import DeliveryError
 from graphtide.files import read_events
 from graphtide_schemas.codec import decode, decode_events, to_batch
 from graphtide_schemas.ordering import predecessor
-from graphtide_workers.children import free_port
+from graphtide_workers.runtime.children import free_port
 from tests.support.topics import client_settings, read_messages
 from tests.support.waiting import wait_until
 

@@ -13,11 +13,11 @@ from graphtide.events.drive import Drive, Updates
 from graphtide.events.inputs import Embedded, Sources, embed
 from graphtide.events.intensities import HEADROOM, Link
 from graphtide.events.waits import QUANTILES, bin_probabilities, probability_within, summarise
-from graphtide.graph.layout import EMBEDDING, MEMORY, STATE
-from graphtide.graph.readings import LIVE_EDGES, LIVE_NODES, SLOT
-from graphtide.graph.state import ORIGIN, GraphState
-from graphtide.graph.tape import DRIVERS, NEIGHBOURS, ROLES
 from graphtide.model import Model
+from graphtide.state.layout import EMBEDDING, MEMORY, STATE
+from graphtide.state.readings import LIVE_EDGES, LIVE_NODES, SLOT
+from graphtide.state.state import ORIGIN, GraphState
+from graphtide.state.tape import DRIVERS, NEIGHBOURS, ROLES
 from graphtide.training import losses
 from graphtide.training.examples import collect
 from graphtide_schemas.codec import to_batch

@@ -54,7 +54,7 @@ def ask(
     - `belief ID --target NAME`: its class or number, and what moved that most
     """
     from graphtide.client.asking import Client
-    from graphtide.settings import load_settings
+    from graphtide.config.settings import load_settings
 
     query = Query(
         question,

@@ -12,7 +12,7 @@ from graphtide_workers.cli.inputs import Bootstrap, Config
 from graphtide_workers.cli.terminal import note, print_table
 
 if TYPE_CHECKING:
-    from graphtide.settings import Settings
+    from graphtide.config.settings import Settings
     from graphtide_schemas.records import DeadLetter
 
 dead_letters = typer.Typer(help="List the refused records, or send them again.", no_args_is_help=True)
@@ -36,7 +36,7 @@ def list_letters(
     """Print where each refused record was read, and why it was refused."""
     from collections import deque
 
-    from graphtide.settings import load_settings
+    from graphtide.config.settings import load_settings
 
     letters = _chosen(load_settings(config, {"kafka.bootstrap": bootstrap}), places, reason)
     if as_json:
@@ -63,7 +63,7 @@ def replay(
     An event keeps its id and counts once, however often it is replayed. Dead letters stay listed.
     """
     from graphtide.client.dead_letters import replay_dead_letters
-    from graphtide.settings import load_settings
+    from graphtide.config.settings import load_settings
 
     settings = load_settings(config, {"kafka.bootstrap": bootstrap})
     sent, still_refused = replay_dead_letters(settings, _chosen(settings, places, reason))

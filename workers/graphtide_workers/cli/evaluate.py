@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from graphtide.options import Preset
+from graphtide.config.options import Preset
 from graphtide_workers.cli.inputs import Config, File, FileFlags, prepare_models, seconds, with_file_flags
 from graphtide_workers.cli.terminal import note, print_table, progress_bars
 

@@ -12,9 +12,9 @@ import typer
 from graphtide_schemas.errors import GraphtideError
 
 if TYPE_CHECKING:
+    from graphtide.config.ontology import Ontology
+    from graphtide.config.settings import Settings
     from graphtide.files import EventFile
-    from graphtide.ontology import Ontology
-    from graphtide.settings import Settings
 
 FILE_HELP = "Events as CSV (gzipped too), Parquet or JSON Lines."
 File = Annotated[Path, typer.Argument(metavar="FILE", help=FILE_HELP, show_default=False)]
@@ -54,8 +54,8 @@ class FileFlags:
 
     def read(self, file: Path, fallback: "Ontology | None" = None, guess: bool = False) -> "EventFile":
         """`fallback`, such as a model's ontology, serves when --ontology is not given."""
+        from graphtide.config.ontology import Ontology
         from graphtide.files import read_events
-        from graphtide.ontology import Ontology
 
         columns = {name: value for name, value in vars(self).items() if value is not None}
         ontology = Ontology.load(columns.pop("ontology")) if self.ontology else fallback
@@ -89,7 +89,7 @@ def prepare_models(config: Path | None, overrides: dict[str, Any] | None = None)
     import torch
 
     from graphtide import beliefs
-    from graphtide.settings import load_settings
+    from graphtide.config.settings import load_settings
 
     settings = load_settings(config, overrides)
     beliefs.configure(settings.beliefs)

@@ -98,7 +98,7 @@ def rollback(
 
 
 def _stored(config: Path | None) -> "Models":
-    from graphtide.settings import load_settings
+    from graphtide.config.settings import load_settings
     from graphtide.store import Store
 
     return Store(load_settings(config)).models

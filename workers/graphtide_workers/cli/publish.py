@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from graphtide.options import Report
+from graphtide.config.options import Report
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.cli.inputs import Bootstrap, Config, File, FileFlags, with_file_flags
 from graphtide_workers.cli.terminal import note, progress_bars
@@ -36,9 +36,9 @@ def publish(
     Publishing the same file twice changes nothing, so an interrupted run can simply be repeated.
     """
     from graphtide.client.publisher import Publisher
+    from graphtide.config.ontology import Ontology
+    from graphtide.config.settings import load_settings
     from graphtide.model_file import ontology_of
-    from graphtide.ontology import Ontology
-    from graphtide.settings import load_settings
 
     settings = load_settings(config, {"kafka.bootstrap": bootstrap})
     ontology = Ontology.load(settings.ontology) if settings.ontology else None

@@ -10,8 +10,8 @@ from graphtide_workers.cli.terminal import note, progress_bars
 from graphtide_workers.cli.worker import OntologyFile, Shards
 
 if TYPE_CHECKING:
-    from graphtide.settings import Settings
-    from graphtide_workers.worker import Worker
+    from graphtide.config.settings import Settings
+    from graphtide_workers.app.worker import Worker
 
 
 def rebuild(
@@ -38,8 +38,8 @@ def rebuild(
 
     from graphtide.model import Model
     from graphtide.store import Store
-    from graphtide_workers.deployment import declared_ontology
-    from graphtide_workers.rebuild import check_inputs_are_whole, start_generation
+    from graphtide_workers.control.deployment import declared_ontology
+    from graphtide_workers.control.rebuild import check_inputs_are_whole, start_generation
 
     if model and untrained:
         raise GraphtideError("Give --model or --untrained, not both.")
@@ -61,7 +61,7 @@ def _catch_up(settings: "Settings") -> None:
     import time
     from concurrent.futures import ThreadPoolExecutor
 
-    from graphtide_workers.worker import Worker
+    from graphtide_workers.app.worker import Worker
 
     worker = Worker(settings)
     total = sum(worker.pipeline.progress.lag().routers)

@@ -18,7 +18,7 @@ def status(
 
     It asks Kafka and the database, so it works when no worker does. It exits with 1 if a shard has no worker.
     """
-    from graphtide.settings import load_settings
+    from graphtide.config.settings import load_settings
     from graphtide_workers.monitoring.survey import survey
 
     found = survey(load_settings(config, {"kafka.bootstrap": bootstrap}))

@@ -54,7 +54,7 @@ def subscribe(
 
     from graphtide.client.filters import matching
     from graphtide.client.subscriber import Subscriber
-    from graphtide.settings import load_settings
+    from graphtide.config.settings import load_settings
     from graphtide_schemas.json_lines import prediction_lines
 
     settings = load_settings(config, {"kafka.bootstrap": bootstrap})

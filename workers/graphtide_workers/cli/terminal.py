@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from graphtide.options import Report
+from graphtide.config.options import Report
 
 
 def plain(text: object) -> str:

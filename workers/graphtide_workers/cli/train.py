@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from graphtide.options import Preset
+from graphtide.config.options import Preset
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.cli.inputs import Config, File, FileFlags, prepare_models, with_file_flags
 from graphtide_workers.cli.terminal import note, progress_bars

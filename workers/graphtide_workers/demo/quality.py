@@ -7,10 +7,10 @@ import polars as pl
 import pyarrow as pa
 from sklearn.metrics import average_precision_score
 
+from graphtide.config.options import Report
 from graphtide.evaluation import measure
 from graphtide.evaluation.timeline import Timeline
 from graphtide.model import Model
-from graphtide.options import Report
 from graphtide_schemas.kinds import Entity
 from graphtide_workers.demo.stream import Stream
 

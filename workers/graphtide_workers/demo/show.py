@@ -16,20 +16,20 @@ from pydantic import SecretStr
 
 from graphtide.client.publisher import Publisher
 from graphtide.client.subscriber import Subscriber
+from graphtide.config.settings import KafkaSettings, Settings, WebSettings, WorkerSettings
 from graphtide.evaluation import fit
 from graphtide.evaluation.protocol import timeline_of
-from graphtide.settings import KafkaSettings, Settings, WebSettings, WorkerSettings
 from graphtide.training import TrainingSettings
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.json_lines import prediction_lines
 from graphtide_workers.broker import LocalBroker
 from graphtide_workers.broker.jars import kafka_classpath
-from graphtide_workers.children import Child, free_port
 from graphtide_workers.cli.terminal import note, print_table, progress_bars
 from graphtide_workers.demo.highlights import Highlights
 from graphtide_workers.demo.quality import BeliefRecord, event_quality
 from graphtide_workers.demo.stream import Stream
-from graphtide_workers.process import WorkerProcess
+from graphtide_workers.runtime.children import Child, free_port
+from graphtide_workers.runtime.process import WorkerProcess
 
 SHORTEST_SHOW_SECONDS = 6  # a short stream is paced to last this long
 SLICES = 60

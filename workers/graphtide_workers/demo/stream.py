@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from graphtide.config.ontology import Ontology
 from graphtide.files import EventFile
-from graphtide.ontology import Ontology
 from graphtide.simulate import cybersecurity
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Entity, Kind

@@ -16,7 +16,7 @@ from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
-from graphtide.settings import KafkaSettings, reveal
+from graphtide.config.settings import KafkaSettings, reveal
 from graphtide_workers.kafka.assignment import StickyAssignor
 from graphtide_workers.kafka.feed import Feed, Feeds, Fetch, LogExpired
 

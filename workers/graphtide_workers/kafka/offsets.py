@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from graphtide.settings import KafkaSettings
+from graphtide.config.settings import KafkaSettings
 from graphtide_schemas.errors import GraphtideError
 
 PATIENCE_SECONDS = 10

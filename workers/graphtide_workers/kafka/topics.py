@@ -6,7 +6,7 @@ from confluent_kafka import KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient
 
 from graphtide.client.connection import Topic, create_topics, public_topics
-from graphtide.settings import Settings, TopicSettings
+from graphtide.config.settings import Settings, TopicSettings
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, client_config
 from graphtide_workers.kafka.transactions import MAX_MESSAGE_BYTES

@@ -6,7 +6,7 @@ from threading import Thread
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
-from graphtide.settings import KafkaSettings
+from graphtide.config.settings import KafkaSettings
 from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, client_config
 
 MAX_MESSAGE_BYTES = 64 << 20

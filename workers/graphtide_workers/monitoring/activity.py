@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from graphtide_schemas.kinds import Kind
 from graphtide_workers.monitoring.accuracy import LiveAccuracy
-from graphtide_workers.status import WorkerStatus
+from graphtide_workers.runtime.status import WorkerStatus
 
 ALERT_THRESHOLD = 0.999
 ALERTS_KEPT = 20

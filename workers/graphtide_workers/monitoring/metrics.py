@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from graphtide_workers.control.progress import Lag
 from graphtide_workers.monitoring.activity import Activity
-from graphtide_workers.progress import Lag
-from graphtide_workers.status import RouterStatus, ShardStatus, WorkerStatus
+from graphtide_workers.runtime.status import RouterStatus, ShardStatus, WorkerStatus
 
 LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.5, 1, 2.5, 10, 60)
 

@@ -8,11 +8,11 @@ from typing import Self
 import pyarrow as pa
 from confluent_kafka import KafkaException
 
-from graphtide.settings import Settings
+from graphtide.config.settings import Settings
 from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.control.progress import Lag
 from graphtide_workers.monitoring.metrics import Metrics, Readings
-from graphtide_workers.progress import Lag
-from graphtide_workers.status import WorkerStatus
+from graphtide_workers.runtime.status import WorkerStatus
 from graphtide_workers.web.server import WebServer
 
 DIGEST_SECONDS = 1.0

@@ -7,10 +7,10 @@ from typing import Any
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from graphtide.settings import Settings
+from graphtide.config.settings import Settings
 from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, client_config
-from graphtide_workers.pipeline import Pipeline
 
 
 def survey(settings: Settings) -> dict[str, Any]:

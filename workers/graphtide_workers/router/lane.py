@@ -12,10 +12,9 @@ from graphtide_schemas.event_ids import Fetched
 from graphtide_schemas.formats import BadRecord, Framing
 from graphtide_schemas.ordering import predecessor
 from graphtide_schemas.records import DeadLetter
-from graphtide_workers.inbox import QUERY_KIND, QUERY_LANE, ROWS, joined
+from graphtide_workers.inbox.messages import LATEST, QUERY_KIND, QUERY_LANE, ROWS, joined
 from graphtide_workers.kafka.feed import Feed, Fetch
 
-EARLIEST, LATEST = -(2**63), 2**63 - 1
 BLOCK_ROWS = 8192  # the most that pass in one transaction
 
 # While it waits here, a row also has the record that must pass first, and the time of its fetch.

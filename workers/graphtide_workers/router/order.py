@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphtide.graph.arrays import kernel
-from graphtide.graph.ownership import digests
-from graphtide_workers.inbox import QUERY_LANE, joined
-from graphtide_workers.router.lane import EARLIEST, Lane
+from graphtide.compiled.kernels import kernel
+from graphtide.state.ownership import digests
+from graphtide_workers.inbox.messages import EARLIEST, QUERY_LANE, joined
+from graphtide_workers.router.lane import Lane
 
 PATIENCE_SECONDS = 5.0  # for a predecessor, after the last sign of its stream: its producer may have died
 _STALE_SECONDS = 2.0

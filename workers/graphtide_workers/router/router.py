@@ -7,18 +7,18 @@ import numpy as np
 import pyarrow as pa
 
 from graphtide.client.connection import LARGE_RECORD_BYTES
-from graphtide.registry import framing_for
+from graphtide.client.registry import framing_for
 from graphtide_schemas.codec import encode
 from graphtide_schemas.records import DeadLetter
-from graphtide_workers.inbox import NO_ROWS, QUERY_LANE, ROWS, Block, pack
+from graphtide_workers.control.pipeline import Pipeline
+from graphtide_workers.inbox.dealing import already_predicted, deal
+from graphtide_workers.inbox.messages import EARLIEST, NO_ROWS, QUERY_LANE, ROWS, Block, pack
 from graphtide_workers.kafka.offsets import Committed, with_note
-from graphtide_workers.pipeline import Pipeline
-from graphtide_workers.router.dealing import already_predicted, deal
-from graphtide_workers.router.lane import BLOCK_ROWS, EARLIEST, Lane
-from graphtide_workers.router.lead import Lead
+from graphtide_workers.router.backpressure import Lead
+from graphtide_workers.router.lane import BLOCK_ROWS, Lane
 from graphtide_workers.router.order import Order
-from graphtide_workers.status import RouterStatus
-from graphtide_workers.task import IDLE_SECONDS, OpenFeed
+from graphtide_workers.runtime.status import RouterStatus
+from graphtide_workers.runtime.task import IDLE_SECONDS, OpenFeed
 
 _BLOCK_BYTES = 8 << 20
 _HELD_BACK_SECONDS = 0.01

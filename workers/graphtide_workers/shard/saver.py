@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from graphtide.store.database import StoreUnavailable
 from graphtide.store.snapshots import Snapshot, Snapshots
-from graphtide_workers.status import ShardStatus
+from graphtide_workers.runtime.status import ShardStatus
 
 _WORK_SECONDS = 4.0  # about the most that a new owner has to replay
 _WORK_PER_SAVE = 10  # but a large state is saved so seldom that saving costs a tenth of the work

@@ -14,18 +14,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from graphtide.options import Shard
-from graphtide.registry import framing_for
+from graphtide.client.registry import framing_for
+from graphtide.config.options import Shard
 from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.codec import encode, encode_predictions, prediction_keys
 from graphtide_schemas.errors import GraphtideError
-from graphtide_workers.inbox import Switch, pack, unpack
+from graphtide_workers.control.pipeline import Pipeline
+from graphtide_workers.inbox.messages import Switch, pack, unpack
 from graphtide_workers.kafka.offsets import with_note
-from graphtide_workers.pipeline import Pipeline
+from graphtide_workers.runtime.status import ShardStatus
+from graphtide_workers.runtime.task import IDLE_SECONDS, OpenFeed
 from graphtide_workers.shard.saver import Saver
 from graphtide_workers.shard.state import Output, ShardState
-from graphtide_workers.status import ShardStatus
-from graphtide_workers.task import IDLE_SECONDS, OpenFeed
 
 OnCommit = Callable[[int, pa.RecordBatch, pa.RecordBatch], None]  # shard, events, their predictions
 

@@ -10,15 +10,17 @@ from typing import Self, cast
 import numpy as np
 import pyarrow as pa
 
+from graphtide.config.options import Shard
+from graphtide.config.settings import Settings
 from graphtide.engine import Engine
 from graphtide.model import Model
-from graphtide.options import Shard
-from graphtide.settings import Settings
 from graphtide.store.chunks import Arrays, nested, part_of
 from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.codec import decode, decode_query, encode
 from graphtide_schemas.queries import Answer, Query
-from graphtide_workers.inbox import (
+from graphtide_workers.inbox.dealing import is_graph_wide
+from graphtide_workers.inbox.intake import Intake
+from graphtide_workers.inbox.messages import (
     QUERY_LANE,
     Absorb,
     Block,
@@ -29,8 +31,6 @@ from graphtide_workers.inbox import (
     events_of,
     joined,
 )
-from graphtide_workers.router.dealing import is_graph_wide
-from graphtide_workers.shard.intake import Intake
 from graphtide_workers.shard.merging import merge_answers
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import sys
 
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.cli.inputs import prepare_models
-from graphtide_workers.logs import log_to_stderr
-from graphtide_workers.pipeline import Pipeline
+from graphtide_workers.control.pipeline import Pipeline
+from graphtide_workers.runtime.logs import log_to_stderr
 from graphtide_workers.trainer.agent import TrainerAgent
 
 if __name__ == "__main__":

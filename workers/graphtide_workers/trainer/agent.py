@@ -7,8 +7,8 @@ from graphtide.online import OnlineSettings, OnlineTrainer
 from graphtide.store.chunks import nested, part_of
 from graphtide.store.database import StoreUnavailable
 from graphtide.store.snapshots import Snapshot
+from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.kafka.topics import INBOX_SECONDS
-from graphtide_workers.pipeline import Pipeline
 from graphtide_workers.trainer.follower import Follower
 
 _RETRY_SECONDS = 2

@@ -9,7 +9,12 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartiti
 from graphtide.store.chunks import Arrays, nested, part_of
 from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.kinds import Kind
-from graphtide_workers.inbox import (
+from graphtide_workers.control.pipeline import Pipeline
+from graphtide_workers.inbox.dealing import anchor_owners
+from graphtide_workers.inbox.intake import Intake
+from graphtide_workers.inbox.messages import (
+    EARLIEST,
+    LATEST,
     NO_ROWS,
     QUERY_LANE,
     Block,
@@ -20,10 +25,6 @@ from graphtide_workers.inbox import (
     unpack_rows,
 )
 from graphtide_workers.kafka.offsets import client_config
-from graphtide_workers.pipeline import Pipeline
-from graphtide_workers.router.dealing import anchor_owners
-from graphtide_workers.router.lane import EARLIEST, LATEST
-from graphtide_workers.shard.intake import Intake
 
 _MOST_WAITING = 100_000
 _POLL_MESSAGES, _POLL_SECONDS = 200, 0.5

@@ -5,10 +5,10 @@ import sys
 import time
 from threading import Lock
 
-from graphtide_workers.children import Child
-from graphtide_workers.pipeline import Pipeline
-from graphtide_workers.process import variables_for
-from graphtide_workers.status import TrainerStatus, WorkerStatus
+from graphtide_workers.control.pipeline import Pipeline
+from graphtide_workers.runtime.children import Child
+from graphtide_workers.runtime.process import variables_for
+from graphtide_workers.runtime.status import TrainerStatus, WorkerStatus
 
 _RESTART_SECONDS = 30
 

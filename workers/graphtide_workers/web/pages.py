@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from graphtide.client.asking import Client, QueryFailed
-from graphtide.settings import Settings
+from graphtide.config.settings import Settings
 from graphtide_schemas.kinds import Entity
 from graphtide_schemas.queries import Query, Question
 from graphtide_workers.monitoring.metrics import Readings, snapshot_age

@@ -12,7 +12,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from pydantic_core import to_json
 
-from graphtide.settings import Settings, WebSettings
+from graphtide.config.settings import Settings, WebSettings
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.formats import BadRecord
 from graphtide_schemas.kinds import DEFAULT_TYPE, Entity

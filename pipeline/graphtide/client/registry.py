@@ -1,0 +1,105 @@
+"""Confluent's framing: a zero byte and a schema's id in the registry precede the body."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fastavro.schema import SchemaParseException, UnknownType
+
+from graphtide.config.settings import RegistrySettings, Settings, reveal
+from graphtide_schemas.errors import GraphtideError
+from graphtide_schemas.formats import REGISTRY_MARKER, SINGLE_OBJECT, BadRecord, Format, Framing
+
+Result = TypeVar("Result")
+
+_NO_SUCH_SCHEMA = 40403  # a bare 404 may come from a proxy or a wrong address, and says nothing of the record
+_REFUSED_SCHEMA = (409, 422)
+_REQUEST_SECONDS = 5
+
+
+class RegistryUnavailable(GraphtideError):
+    """No fault of the record: try it again later."""
+
+
+def framing_for(settings: Settings) -> Framing:
+    return RegistryFraming(settings.registry) if settings.registry.url else SINGLE_OBJECT
+
+
+class RegistryFraming(Framing):
+    """Writes the registry's framing, under each record's full name as subject. Reads both framings."""
+
+    def __init__(self, settings: RegistrySettings) -> None:
+        from confluent_kafka.schema_registry import SchemaRegistryClient  # slow to import
+
+        super().__init__()
+        self._settings = settings
+        self._client = SchemaRegistryClient(_client_config(settings))
+        self._headers: dict[Format, bytes] = {}
+        self._registered: dict[bytes, Format] = {}
+
+    def header(self, writer: Format) -> bytes:
+        from confluent_kafka.schema_registry import Schema
+
+        if writer not in self._headers:
+            schema = Schema(writer.text, "AVRO")
+            schema_id = self._patiently(lambda: self._client.register_schema(writer.name, schema))
+            self._headers[writer] = REGISTRY_MARKER + schema_id.to_bytes(4)
+        return self._headers[writer]
+
+    def writer(self, header: bytes) -> Format:
+        if not header.startswith(REGISTRY_MARKER):
+            return super().writer(header)
+        if header not in self._registered:
+            schema_id = int.from_bytes(header[1:], signed=True)
+            if len(header) < 5 or schema_id < 1:
+                raise BadRecord("starts like a registry's framing, but has no schema id")
+            self._registered[header] = _usable(self._patiently(lambda: self._client.get_schema(schema_id)))
+        return self._registered[header]
+
+    def _patiently(self, request: Callable[[], Result]) -> Result:
+        deadline = time.monotonic() + self._settings.patience_seconds
+        pause = 0.1
+        while True:
+            try:
+                return request()
+            except Exception as error:  # the client lets its HTTP and JSON libraries' errors through
+                self._raise_if_final(error)
+                if time.monotonic() + pause > deadline:
+                    cause = f"{type(error).__name__}: {error!s:.200}"
+                    raise RegistryUnavailable(
+                        f"Cannot use the registry {self._settings.url}: {cause}"
+                    ) from None
+            time.sleep(pause)
+            pause = min(2 * pause, 2)
+
+    def _raise_if_final(self, error: Exception) -> None:
+        if getattr(error, "error_code", None) == _NO_SUCH_SCHEMA:
+            raise BadRecord("the registry has no schema with this record's id") from None
+        if getattr(error, "http_status_code", None) in _REFUSED_SCHEMA:
+            raise GraphtideError(f"The registry {self._settings.url} refuses a schema: {error}") from None
+
+
+def _client_config(settings: RegistrySettings) -> dict[str, Any]:
+    config: dict[str, Any] = {"url": settings.url, "timeout": _REQUEST_SECONDS, "max.retries": 0}
+    if settings.username:
+        config["basic.auth.user.info"] = f"{settings.username}:{reveal(settings.password) or ''}"
+    if settings.ca_file:
+        config["ssl.ca.location"] = str(settings.ca_file)
+    return config
+
+
+def _usable(schema: Any) -> Format:
+    if schema.schema_type not in (None, "AVRO") or schema.references:
+        raise BadRecord("its schema in the registry is not one self-contained Avro schema")
+    writer = Format(schema.schema_str)
+    try:
+        _ = writer.name, writer.parsed
+        times = [field["type"] for field in json.loads(writer.text)["fields"] if field["name"] == "time"]
+    except (KeyError, TypeError, ValueError, SchemaParseException, UnknownType):
+        raise BadRecord("its schema in the registry is not an Avro record") from None
+    # Avro would resolve milliseconds to microseconds without converting them.
+    for each in times[0] if times and isinstance(times[0], list) else times:
+        if isinstance(each, dict) and each.get("logicalType", "timestamp-micros") != "timestamp-micros":
+            raise BadRecord(f"its schema has time as {each['logicalType']!r:.40}, not timestamp-micros")
+    return writer

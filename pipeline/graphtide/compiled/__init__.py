@@ -1,0 +1,1 @@
+"""What compiled loops share: their decorators, their cache and vector instructions."""

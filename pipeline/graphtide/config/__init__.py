@@ -1,0 +1,1 @@
+"""What users choose: settings, options and the ontology. None of it imports torch."""

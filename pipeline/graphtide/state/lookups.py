@@ -1,0 +1,94 @@
+"""Readings of the graph as it stands, for questions. They change nothing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphtide.compiled.kernels import kernel
+from graphtide.state.history import ALIVE, LATEST
+from graphtide.state.layout import STATE
+from graphtide.state.paths import END, Paths, trace
+from graphtide.state.readings import (
+    SOURCE_FEATURES,
+    Readings,
+    blank_marks,
+    read_marks,
+    read_source,
+    read_target,
+    target_features,
+)
+from graphtide.state.state import STRANGER, Graph, GraphState
+from graphtide.state.tape import Tape, store
+
+_THIRD_HOPS = 64
+_BLANK_ROW = np.zeros((1, STATE), np.float32)
+
+
+class Asked(NamedTuple):
+    """Sources with any number of targets: source i has targets[offsets[i] : offsets[i + 1]]."""
+
+    sources: np.ndarray
+    relations: np.ndarray
+    times: np.ndarray  # when each source acts
+    nows: np.ndarray  # when the rest of the graph is read
+    offsets: np.ndarray
+    targets: np.ndarray
+
+
+class Found(NamedTuple):
+    sources: Readings
+    targets: Readings
+    marks: np.ndarray
+    table: np.ndarray  # the embeddings that the readings link to
+
+
+def look_up(state: GraphState, paths: Paths, asked: Asked) -> Found:
+    layout, graph = state.layout, state.graph
+    sources = Readings.blank(len(asked.sources), SOURCE_FEATURES)
+    targets = Readings.blank(len(asked.targets), target_features(layout))
+    marks = blank_marks(len(asked.sources), layout)
+    tape = Tape.with_room(0, len(asked.sources) + len(asked.targets))
+    _read(
+        graph, tape, paths, Asked(*(np.array(column, np.int64) for column in asked)), sources, targets, marks
+    )
+    tape = tape.trimmed()
+    store(graph.nodes, graph.pairs, tape.owners, tape.loaded)
+    return Found(sources, targets, marks, np.concatenate([_BLANK_ROW, tape.loaded]))
+
+
+@kernel
+def _read(
+    graph: Graph,
+    tape: Tape,
+    paths: Paths,
+    asked: Asked,
+    sources: Readings,
+    targets: Readings,
+    marks: np.ndarray,
+) -> None:
+    traced = (-1, -1)
+    for index in range(len(asked.sources)):
+        time, now, relation, target = asked.times[index], asked.nows[index], asked.relations[index], STRANGER
+        source = read_source(graph, tape, asked.sources[index], time, now, sources, index)
+        for row in range(asked.offsets[index], asked.offsets[index + 1]):
+            if traced != (source, now):
+                trace(graph, paths, source, now)
+                traced = source, now
+            target = asked.targets[row]
+            read_target(graph, tape, paths, source, target, relation, time, now, targets, row)
+        read_marks(graph, source, target, relation, time, marks[index])
+
+
+@kernel
+def _trace(graph: Graph, paths: Paths, source: int, now: int) -> None:
+    trace(graph, paths, source, now)
+
+
+def search_partners(state: GraphState, paths: Paths, source: int, now: int) -> np.ndarray:
+    """At most 7,000 live nodes: within two hops, three along the best paths, or lately chosen by anyone."""
+    graph = state.graph
+    _trace(graph, paths, source, now)
+    near = paths.slots[: paths.ends[END]]
+    best = near[np.argsort(-paths.weights[: len(near), 1], kind="stable")[:_THIRD_HOPS]]
+    found = np.unique(np.concatenate([near, graph.ring[best, LATEST].ravel(), graph.active]))
+    return found[graph.nodes.history[found, LATEST, ALIVE] > 0]

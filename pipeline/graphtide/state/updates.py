@@ -1,0 +1,290 @@
+"""How each kind of event changes the graph."""
+
+import numpy as np
+
+from graphtide.compiled.kernels import inlined, inner
+from graphtide.state.events import Events
+from graphtide.state.history import (
+    ALIVE,
+    ATTRACTED,
+    DECLARED,
+    DEGREE,
+    EARLIER,
+    INTRODUCED,
+    LATEST,
+    LIVE,
+    NEVER,
+    OWN,
+    OWN_MARKS,
+    RECEIVED,
+    RECEIVED_MARKS,
+    SENT,
+    SENT_MARKS,
+    SINCE,
+    TOTAL,
+    TURNS,
+    Records,
+    advance,
+    erase,
+    fire,
+    note_marks,
+    note_turn,
+    take_turn,
+)
+from graphtide.state.pairs import intern_pair
+from graphtide.state.readings import pair_or_blank
+from graphtide.state.state import ACTIVE, NO_RELATION, ORIGIN, PARTNERS_SEEN, RING, STRANGER, STREAM, Graph
+from graphtide.state.tape import (
+    ANCHOR,
+    COUNT,
+    ELAPSED,
+    FORWARD_COUNT,
+    NEIGHBOURS,
+    NEWCOMERS,
+    PAIR,
+    PARTNER,
+    PAUSE,
+    REVERSE_COUNT,
+    UPDATES,
+    Tape,
+    commit_updates,
+    plan_update,
+    row_of,
+    seed_embedding,
+)
+from graphtide_schemas.kinds import MICROSECONDS, Kind
+
+ADD_NODE, DELETE_NODE, ADD_EDGE, DELETE_EDGE, UPDATE_NODE, UPDATE_EDGE, INTERACTION = map(int, list(Kind)[:7])
+
+
+@inlined
+def is_possible(graph: Graph, events: Events, event: int) -> bool:
+    """False for adding what has been added, and for changing or deleting what is absent."""
+    kind, first = events.kind[event], events.offsets[event]
+    node = graph.nodes.history[events.slots[first], LATEST]
+    if kind == INTERACTION:
+        return True
+    if kind == ADD_NODE:
+        # Every shard hears of it, but only its owner and those that mirror it have a use for it.
+        return not node[DECLARED] and (events.owned[event] or node[ALIVE] > 0)
+    if kind in (DELETE_NODE, UPDATE_NODE):
+        return node[ALIVE] > 0
+    pair = pair_or_blank(graph, events.slots[first], events.slots[first + 1], events.relation[event])
+    return (graph.pairs.history[pair, LATEST, LIVE] > 0) != (kind == ADD_EDGE)
+
+
+@inlined
+def apply_event(graph: Graph, tape: Tape, events: Events, event: int) -> bool:
+    """Apply a possible event and plan its embedding updates. Returns whether it brought a new node."""
+    kind, time, first = events.kind[event], events.time[event], events.offsets[event]
+    anchor, first_update, created = events.slots[first], tape.counts[UPDATES], False
+    touch_node(graph, STREAM, time)
+    fire(graph.nodes, STREAM, SENT)
+    if not graph.nodes.history[STREAM, LATEST, OWN + TOTAL]:
+        fire(graph.nodes, STREAM, OWN)
+    for position in range(first, events.offsets[event + 1]):
+        slot = events.slots[position]
+        touch_node(graph, slot, time)
+        to_front(graph.ring[STREAM, LATEST], slot)
+        if not graph.nodes.history[slot, LATEST, ALIVE]:
+            counter = OWN if kind == ADD_NODE else SENT if position == first else RECEIVED
+            _create_node(graph, tape, slot, time, counter)
+            created = True
+    if kind == DELETE_NODE:
+        _delete_node(graph, anchor, time)
+        return created
+    if kind == ADD_NODE:
+        graph.nodes.history[anchor, LATEST, DECLARED] = 1
+        touch_node(graph, ORIGIN, time)
+        _note(graph.nodes, ORIGIN, OWN_MARKS, OWN, events, event)
+        _plan_node_update(graph, tape, ORIGIN, event, NEWCOMERS, OWN)
+    counter = OWN if kind in (ADD_NODE, UPDATE_NODE, DELETE_EDGE) else SENT
+    if counter == SENT:
+        take_turn(graph.nodes.history[anchor, LATEST])
+    if kind in (ADD_NODE, UPDATE_NODE):
+        if not created:
+            fire(graph.nodes, anchor, OWN)
+        _note(graph.nodes, anchor, OWN_MARKS, OWN, events, event)
+    else:
+        fire(graph.nodes, anchor, counter)
+        _note(graph.nodes, anchor, SENT_MARKS, SENT, events, event)
+    for position in range(first + 1, events.offsets[event + 1]):
+        if events.overheard[event]:
+            _overhear(graph, tape, events, event, anchor, events.slots[position])
+        else:
+            _connect(graph, tape, events, event, anchor, events.slots[position])
+    update = _plan_node_update(graph, tape, anchor, event, ANCHOR, counter)
+    if events.offsets[event + 1] > first + 1:
+        for driver in (FORWARD_COUNT, REVERSE_COUNT):
+            tape.drivers[update, driver] = tape.drivers[update - 1, driver]
+    commit_updates(graph, tape, first_update)
+    return created
+
+
+@inlined
+def _connect(graph: Graph, tape: Tape, events: Events, event: int, source: int, target: int) -> None:
+    kind, time, relation = events.kind[event], events.time[event], events.relation[event]
+    nodes, pairs = graph.nodes, graph.pairs
+    pair = _touch_pair(graph, source, target, NO_RELATION, time)
+    forward = pairs.history[pair, LATEST, TOTAL]
+    answered = pair_or_blank(graph, target, source, NO_RELATION)
+    reverse = pairs.history[answered, LATEST, TOTAL]
+    pause = max(time - pairs.times[answered, LATEST], 0) / MICROSECONDS if reverse else NEVER
+    if not forward:
+        _introduce(nodes, source, target)
+    note_turn(pairs.history[pair, LATEST], nodes.history[source, LATEST, TURNS])
+    if relation != NO_RELATION:
+        fire(pairs, pair, 0)
+        pair = _touch_pair(graph, source, target, relation, time)
+    elapsed = pairs.history[pair, LATEST, SINCE]
+    fire(pairs, pair, 0)
+    _note(pairs, pair, OWN_MARKS, 0, events, event)
+    if kind in (ADD_EDGE, DELETE_EDGE):
+        _set_live(graph, pair, time, kind == ADD_EDGE)
+    _receive(graph, events, event, source, target)
+
+    update = plan_update(tape, pairs, pair, event, PAIR)
+    tape.reads[update, 1] = row_of(tape, nodes, source, LATEST, source)
+    tape.reads[update, 2] = row_of(tape, nodes, target, LATEST, target)
+    tape.drivers[update, ELAPSED] = elapsed if forward else 0
+    tape.drivers[update, PAUSE], tape.drivers[update, COUNT] = pause, forward
+    for planned in (update, _plan_node_update(graph, tape, target, event, PARTNER, RECEIVED)):
+        tape.drivers[planned, FORWARD_COUNT], tape.drivers[planned, REVERSE_COUNT] = forward, reverse
+
+
+@inner
+def _overhear(graph: Graph, tape: Tape, events: Events, event: int, source: int, target: int) -> None:
+    """`_connect` for a pair that other shards keep. The source's ring stands in for its history."""
+    have_met = False
+    for neighbour in graph.ring[source, LATEST]:
+        have_met |= neighbour == target
+    if not have_met:
+        _introduce(graph.nodes, source, target)
+    _receive(graph, events, event, source, target)
+    update = _plan_node_update(graph, tape, target, event, PARTNER, RECEIVED)
+    tape.drivers[update, FORWARD_COUNT] = tape.drivers[update, REVERSE_COUNT] = have_met
+
+
+@inlined
+def _introduce(nodes: Records, source: int, target: int) -> None:
+    fire(nodes, source, INTRODUCED)
+    fire(nodes, target, ATTRACTED)
+
+
+@inlined
+def _receive(graph: Graph, events: Events, event: int, source: int, target: int) -> None:
+    if events.relation[event] != NO_RELATION:
+        fire(graph.pairs, _touch_pair(graph, STREAM, target, events.relation[event], events.time[event]), 0)
+    fire(graph.nodes, target, OWN if events.kind[event] == DELETE_EDGE else RECEIVED)
+    _note(graph.nodes, target, RECEIVED_MARKS, RECEIVED, events, event)
+    to_front(graph.ring[source, LATEST], target)
+    to_front(graph.ring[target, LATEST], source)
+    note_active(graph, target)
+
+
+@inlined
+def note_active(graph: Graph, slot: int) -> None:
+    graph.active[graph.totals[PARTNERS_SEEN] % ACTIVE] = slot
+    graph.totals[PARTNERS_SEEN] += 1
+
+
+@inlined
+def _plan_node_update(graph: Graph, tape: Tape, slot: int, event: int, role: int, counter: int) -> int:
+    nodes = graph.nodes
+    update = plan_update(tape, nodes, slot, event, role)
+    if nodes.history[slot, EARLIER, ALIVE] or slot == ORIGIN:
+        # An owner's summary can put a mirror ahead of this shard's clock.
+        elapsed = max(nodes.times[slot, LATEST] - nodes.times[slot, EARLIER], 0)
+        tape.drivers[update, ELAPSED] = elapsed / MICROSECONDS
+        earlier = nodes.history[slot, EARLIER, counter:]
+        if earlier[TOTAL]:
+            tape.drivers[update, PAUSE] = earlier[SINCE] + elapsed / MICROSECONDS
+            tape.drivers[update, COUNT] = earlier[TOTAL]
+    attended = 0
+    for neighbour in graph.ring[slot, LATEST]:
+        if neighbour == STRANGER or attended == NEIGHBOURS:
+            break
+        if nodes.history[neighbour, LATEST, ALIVE]:
+            attended += 1
+            tape.reads[update, attended] = row_of(tape, nodes, neighbour, LATEST, neighbour)
+    return update
+
+
+@inlined
+def _note(records: Records, slot: int, block: int, counter: int, events: Events, event: int) -> None:
+    count = records.history[slot, LATEST, counter + TOTAL]
+    note_marks(records.marks[slot, LATEST, block], count, events.values[event], events.present[event])
+
+
+@inlined
+def touch_node(graph: Graph, slot: int, time: int) -> None:
+    if graph.nodes.times[slot, LATEST] != time:
+        for rank in range(RING):
+            graph.ring[slot, EARLIER, rank] = graph.ring[slot, LATEST, rank]
+        advance(graph.nodes, slot, time)
+
+
+@inlined
+def _touch_pair(graph: Graph, source: int, target: int, relation: int, time: int) -> int:
+    pair = intern_pair(graph.pair_index, source, target, relation)
+    advance(graph.pairs, pair, time)
+    chain(graph, pair)
+    return pair
+
+
+@inlined
+def chain(graph: Graph, pair: int) -> None:
+    """Put a pair in the chains of both its ends, unless it is there."""
+    for side in range(2):
+        if not graph.next_link[pair, side]:
+            slot = graph.pair_index.keys[pair, side]
+            graph.next_link[pair, side] = graph.first_link[slot] + 1
+            graph.first_link[slot] = 2 * pair + side
+
+
+@inlined
+def to_front(ring: np.ndarray, slot: int) -> None:
+    carried = np.int32(slot)
+    for rank in range(RING):
+        carried, ring[rank] = ring[rank], carried
+        if carried == slot or not carried:
+            break
+
+
+@inner
+def _create_node(graph: Graph, tape: Tape, slot: int, time: int, counter: int) -> None:
+    touch_node(graph, ORIGIN, time)
+    fire(graph.nodes, ORIGIN, counter)
+    to_front(graph.ring[ORIGIN, LATEST], slot)
+    graph.nodes.history[STREAM, LATEST, DEGREE] += 1
+    graph.nodes.history[slot, LATEST, ALIVE] = 1
+    fire(graph.nodes, slot, OWN)
+    seed_embedding(graph, tape, slot)
+
+
+@inner
+def _set_live(graph: Graph, pair: int, time: int, live: bool) -> None:
+    graph.pairs.history[pair, LATEST, LIVE] = live
+    for end in range(3):
+        slot = graph.pair_index.keys[pair, end] if end < 2 else ORIGIN
+        touch_node(graph, slot, time)
+        # A mirror's degree comes from its owner, who may not yet have counted this edge.
+        history = graph.nodes.history[slot, LATEST]
+        history[DEGREE] = max(history[DEGREE] + (1 if live else -1), 0)
+
+
+@inner
+def _delete_node(graph: Graph, slot: int, time: int) -> None:
+    link = graph.first_link[slot]
+    while link:
+        pair, side = divmod(link, 2)
+        advance(graph.pairs, pair, time)
+        if graph.pairs.history[pair, LATEST, LIVE]:
+            _set_live(graph, pair, time, False)
+        erase(graph.pairs, pair)
+        link = graph.next_link[pair, side] - 1
+        graph.next_link[pair, side] = 0
+    graph.first_link[slot] = 0
+    graph.ring[slot, LATEST] = STRANGER
+    graph.nodes.history[STREAM, LATEST, DEGREE] -= 1
+    erase(graph.nodes, slot)

@@ -1,0 +1,172 @@
+"""The one sequential pass over a batch: read each event's past, apply it, and read what it leaves."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphtide.compiled.kernels import inlined, inner, kernel
+from graphtide.state.events import Events
+from graphtide.state.history import ALIVE, COUNTER, LATEST, LIVE, OWN, RECEIVED, SENT, SINCE, TOTAL
+from graphtide.state.layout import Layout
+from graphtide.state.paths import END, RING_END, Paths, trace
+from graphtide.state.readings import (
+    SOURCE_FEATURES,
+    Readings,
+    blank_marks,
+    pair_or_blank,
+    read_marks,
+    read_source,
+    read_target,
+    target_features,
+)
+from graphtide.state.state import NO_RELATION, ORIGIN, STRANGER, STREAM, Graph
+from graphtide.state.tape import Tape
+from graphtide.state.updates import ADD_EDGE, ADD_NODE, INTERACTION, apply_event, is_possible
+
+# An event's counters in arrival order, itself included: its pair's, its source's and its target's.
+PAIR_BURST, SOURCE_BURST, TARGET_BURST, BURSTS = range(4)
+_RING_SHARE = 0.7
+
+
+class Foresight(NamedTuple):
+    """When forecasts are read, in microseconds after the event."""
+
+    resolution: int  # the graph and the wait: at the next possible timestamp
+    typical_wait: int  # the source's side of its next partners: when it is likely to act again
+
+
+class Observations(NamedTuple):
+    """What a walk read, for each event that was asked for."""
+
+    row: np.ndarray  # [all events]: its row here, or -1
+    offsets: np.ndarray  # [events + 1], into `targets`
+    possible: np.ndarray  # [all events]
+    created: np.ndarray  # [all events]: brought a new node
+    age: np.ndarray  # [events]: seconds since the stream began
+    source: Readings  # before the event
+    targets: Readings  # before it: one for each participant after the anchor, then a spare
+    marks: np.ndarray  # before it
+    bursts: np.ndarray  # [targets, BURSTS, COUNTER]
+    after: Readings  # the source after it, if asked for
+    later: Readings  # the source when it next acts, if there are candidates
+    candidates: Readings  # [events * shortlist]; a slot of STRANGER is padding
+
+    @classmethod
+    def blank(
+        cls, events: Events, wanted: np.ndarray, layout: Layout, after: bool, shortlist: int
+    ) -> "Observations":
+        partners = (events.offsets[1:] - events.offsets[:-1] - 1)[wanted]
+        count, columns = len(partners), target_features(layout)
+        offsets = np.zeros(count + 1, np.int64)
+        partners.cumsum(out=offsets[1:])
+        return cls(
+            row=np.where(wanted, wanted.cumsum() - 1, -1),
+            offsets=offsets,
+            possible=np.zeros(len(wanted), bool),
+            created=np.zeros(len(wanted), bool),
+            age=np.zeros(count, np.float32),
+            source=Readings.blank(count, SOURCE_FEATURES),
+            targets=Readings.blank(offsets[-1] + 1, columns),
+            marks=blank_marks(count, layout),
+            bursts=np.zeros((offsets[-1], BURSTS, COUNTER), np.float32),
+            after=Readings.blank(count * after, SOURCE_FEATURES),
+            later=Readings.blank(count * (shortlist > 0), SOURCE_FEATURES),
+            candidates=Readings.blank(count * shortlist, columns),
+        )
+
+    @property
+    def readings(self) -> int:
+        return sum(len(part.links) for part in self if isinstance(part, Readings))
+
+
+@kernel
+def walk(
+    graph: Graph, tape: Tape, paths: Paths, events: Events, seen: Observations, foresight: Foresight
+) -> None:
+    for event in range(len(events.kind)):
+        read_before(graph, tape, paths, events, event, seen)
+        apply_and_read(graph, tape, paths, events, event, seen, foresight)
+
+
+@inlined
+def read_before(
+    graph: Graph, tape: Tape, paths: Paths, events: Events, event: int, seen: Observations
+) -> None:
+    """Leaves `paths` traced for the event's source, if it has partners."""
+    index, first = seen.row[event], events.offsets[event]
+    if index < 0:
+        return
+    time, relation, target = events.time[event], events.relation[event], STRANGER
+    anchor = ORIGIN if events.kind[event] == ADD_NODE else events.slots[first]
+    source = read_source(graph, tape, anchor, time, time, seen.source, index)
+    partners = events.offsets[event + 1] - first - 1
+    if partners:
+        trace(graph, paths, source, time)
+    for partner in range(partners):
+        target, row = events.slots[first + 1 + partner], seen.offsets[index] + partner
+        read_target(graph, tape, paths, source, target, relation, time, time, seen.targets, row)
+    read_marks(graph, source, target, relation, time, seen.marks[index])
+
+
+@inlined
+def apply_and_read(
+    graph: Graph, tape: Tape, paths: Paths, events: Events, event: int, seen: Observations,
+    foresight: Foresight,
+) -> None:  # fmt: skip
+    index, first, time = seen.row[event], events.offsets[event], events.time[event]
+    seen.possible[event] = is_possible(graph, events, event)
+    if seen.possible[event]:
+        seen.created[event] = apply_event(graph, tape, events, event)
+    if index < 0:
+        return
+    anchor, now = events.slots[first], time + foresight.resolution
+    seen.age[index] = graph.nodes.history[STREAM, LATEST, OWN + SINCE]
+    for partner in range(events.offsets[event + 1] - first - 1):
+        _read_bursts(
+            graph, anchor, events.slots[first + 1 + partner], seen.bursts[seen.offsets[index] + partner]
+        )
+    if len(seen.after.links):
+        read_source(
+            graph, tape, ORIGIN if events.kind[event] == ADD_NODE else anchor, now, now, seen.after, index
+        )
+    if len(seen.later.links) and events.kind[event] in (ADD_EDGE, INTERACTION):
+        _read_shortlist(graph, tape, paths, events, event, seen, time + foresight.typical_wait, now)
+
+
+@inlined
+def _read_bursts(graph: Graph, source: int, target: int, out: np.ndarray) -> None:
+    pair = pair_or_blank(graph, source, target, NO_RELATION)
+    for column in range(COUNTER):
+        out[PAIR_BURST, column] = graph.pairs.history[pair, LATEST, column]
+        out[SOURCE_BURST, column] = graph.nodes.history[source, LATEST, SENT + column]
+        out[TARGET_BURST, column] = graph.nodes.history[target, LATEST, RECEIVED + column]
+
+
+@inner
+def _read_shortlist(
+    graph: Graph,
+    tape: Tape,
+    paths: Paths,
+    events: Events,
+    event: int,
+    seen: Observations,
+    time: int,
+    now: int,
+) -> None:
+    """The source's latest counterparts, then whoever anyone chose lately, then nodes two hops away."""
+    index, relation, out = seen.row[event], events.relation[event], seen.candidates
+    size = len(out.links) // len(seen.later.links)
+    source = read_source(graph, tape, events.slots[events.offsets[event]], time, now, seen.later, index)
+    trace(graph, paths, source, now)
+    row, end = index * size, (index + 1) * size
+    for entry in range(1, paths.ends[END]):
+        slot, in_ring = paths.slots[entry], entry < paths.ends[RING_END]
+        history = graph.nodes.history[slot, LATEST]
+        wanted = row < end - size * (1 - _RING_SHARE) if in_ring else history[RECEIVED + TOTAL] > 0
+        if wanted and events.kind[event] == ADD_EDGE:
+            wanted = not graph.pairs.history[pair_or_blank(graph, source, slot, relation), LATEST, LIVE]
+        if wanted and history[ALIVE]:
+            read_target(graph, tape, paths, source, slot, relation, time, now, out, row)
+            row += 1
+        if row == end:
+            break

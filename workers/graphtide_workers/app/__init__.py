@@ -1,0 +1,1 @@
+"""The worker: a Faust app with its router and shard agents."""

@@ -1,0 +1,72 @@
+"""One generation of one pipeline: what its routers, shards and trainer share."""
+
+from typing import Self
+
+from graphtide.config.settings import Settings
+from graphtide.store import Store
+from graphtide.store.deployments import Deployment
+from graphtide.store.snapshots import Snapshots
+from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.control.progress import Progress
+from graphtide_workers.kafka.offsets import Offsets
+from graphtide_workers.kafka.topics import inbox_topic, prepare_inputs
+from graphtide_workers.kafka.transactions import Transactions
+
+# With many shards a long lead would put owners' summaries behind it, too late to matter.
+_ROWS_AHEAD_OF_ONE, _ROWS_AHEAD_OF_MANY = 32_768, 4096
+
+
+class Pipeline:
+    def __init__(self, settings: Settings, store: Store, deployment: Deployment, routers: int) -> None:
+        self.settings = settings
+        self.store = store
+        self.deployment = deployment
+        self.routers = routers
+        self.live_version = deployment.first_model
+        self.inbox = inbox_topic(settings.topics, deployment.generation)
+        self.offsets = Offsets(settings.kafka, self.named("offsets"))
+        self.progress = Progress(self.offsets, settings.topics, self.inbox, deployment.shards, routers)
+        usual_lead = _ROWS_AHEAD_OF_ONE if deployment.shards == 1 else _ROWS_AHEAD_OF_MANY
+        self.rows_ahead = settings.worker.rows_ahead or usual_lead
+
+    @classmethod
+    def existing(cls, settings: Settings) -> Self:
+        """As the workers run it now."""
+        store = Store(settings)
+        deployment = store.deployments.current()
+        if deployment is None:
+            raise GraphtideError(
+                f"No worker has run on the topics {settings.topics.prefix}.* with this database."
+            )
+        return cls(settings, store, deployment, prepare_inputs(settings).partitions)
+
+    def named(self, name: str) -> str:
+        """For a consumer group or a transactional id."""
+        return self.settings.topics.named(f"{name}-{self.deployment.generation}")
+
+    def snapshots(self, owner: str) -> Snapshots:
+        return self.store.snapshots(self.deployment.generation, owner)
+
+    def fence(self, owner: str) -> Transactions:
+        return Transactions(self.settings.kafka, self.named(owner))
+
+    def take_over(self, owner: str) -> Transactions:
+        """A rebuild retires the generation, then fences. With the opposite order, no one slips through."""
+        transactions = self.fence(owner)
+        self.refresh()
+        return transactions
+
+    def refresh(self) -> None:
+        """Learn of additions to the ontology, and load the live model before a shard asks for it."""
+        current = self.store.deployments.current()
+        if current is None or current.retired or current.generation != self.deployment.generation:
+            raise GraphtideError(
+                "This pipeline has been rebuilt. Start the worker again, with the new settings."
+            )
+        live = self.store.models.live()
+        assert live is not None
+        self.store.models.load(live.version)
+        self.deployment, self.live_version = current, live.version
+
+    def close(self) -> None:
+        self.offsets.close()

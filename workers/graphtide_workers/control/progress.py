@@ -1,0 +1,63 @@
+"""How far the routers and shards have got, read from their committed offsets alone."""
+
+import time
+from typing import Any, NamedTuple
+
+from graphtide.config.settings import TopicSettings
+from graphtide_workers.kafka.offsets import Committed, Offsets
+
+_FRESH_SECONDS = 0.01
+
+
+class Lag(NamedTuple):
+    routers: list[int]  # for each partition number, the input records that have not been routed
+    shards: list[int]  # for each shard, the routed rows that it has not applied
+
+
+class Progress:
+    """A router notes the rows `sent` to each shard, and a shard those `applied` from each router."""
+
+    def __init__(
+        self, offsets: Offsets, topics: TopicSettings, inbox: str, shards: int, routers: int
+    ) -> None:
+        self._offsets = offsets
+        self._topics = topics
+        self._inboxes = [(inbox, shard) for shard in range(shards)]
+        self._routers = routers
+        self._recent: tuple[float, list[dict[str, Any]]] = (0.0, [])
+
+    def applied_from(self, router: int) -> list[int]:
+        """By shard. A worker's routers share one reading while it is fresh."""
+        if time.monotonic() > self._recent[0] + _FRESH_SECONDS:
+            notes = self.shard_notes(settled=False)
+            self._recent = (time.monotonic(), notes)
+        return [_applied(note, router) for note in self._recent[1]]
+
+    def shard_notes(self, *, settled: bool) -> list[dict[str, Any]]:
+        return [each.note if each else {} for each in self._offsets.read(self._inboxes, settled=settled)]
+
+    def router_offsets(self, router: int, *, settled: bool) -> list[Committed | None]:
+        return self._offsets.read(((topic, router) for topic in self._topics.inputs), settled=settled)
+
+    def lag(self) -> Lag:
+        """All zero only if everything that was published before the call has been applied."""
+        inputs, sent = [], []
+        for router in range(self._routers):
+            bounds = [self._offsets.bounds(topic, router) for topic in self._topics.inputs]
+            committed = self.router_offsets(router, settled=False)
+            reached = [
+                max(first, each.offset if each else 0)
+                for (first, _), each in zip(bounds, committed, strict=True)
+            ]
+            inputs.append(sum(max(0, end - at) for (_, end), at in zip(bounds, reached, strict=True)))
+            sent.append(committed[0].note["sent"] if committed[0] else [0] * len(self._inboxes))
+        shards = [
+            sum(max(0, counts[shard] - _applied(note, router)) for router, counts in enumerate(sent))
+            for shard, note in enumerate(self.shard_notes(settled=False))
+        ]
+        return Lag(inputs, shards)
+
+
+def _applied(note: dict[str, Any], router: int) -> int:
+    applied = note.get("applied", [])
+    return applied[router] if router < len(applied) else 0

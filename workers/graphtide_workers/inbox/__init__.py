@@ -1,0 +1,1 @@
+"""A shard's log: its messages, which shards get a row, and how a reader merges them."""

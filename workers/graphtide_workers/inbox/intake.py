@@ -1,0 +1,91 @@
+"""From routers' blocks to one sequence of rows, merged by event time. It consults no clock."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from graphtide.store.chunks import Arrays
+from graphtide_workers.inbox.messages import (
+    EARLIEST,
+    LATEST,
+    NO_ROWS,
+    QUERY_LANE,
+    Block,
+    joined,
+    pack_rows,
+    unpack_rows,
+)
+from graphtide_workers.inbox.resends import Resends
+
+
+@dataclass
+class _Source:
+    """One router, as this shard knows it. One that has not been heard from may have a backlog."""
+
+    watermark: int = EARLIEST
+    received: int = 0
+    offsets: list[int] = field(default_factory=lambda: [0] * QUERY_LANE)  # after the last event let through
+    rows: pa.RecordBatch = field(default_factory=lambda: NO_ROWS)
+
+
+class Intake:
+    def __init__(self) -> None:
+        self.resends = 0  # since this object was made
+        self._resends = Resends()
+        self._sources: list[_Source] = []
+
+    @property
+    def waiting(self) -> int:
+        return sum(len(source.rows) for source in self._sources)
+
+    def note(self) -> dict[str, list]:
+        """By router: how many of its rows are done with, and how far into each input topic they reach."""
+        return {
+            "applied": [source.received - len(source.rows) for source in self._sources],
+            "offsets": [list(source.offsets) for source in self._sources],
+        }
+
+    def admit(self, block: Block) -> pa.RecordBatch:
+        """The rows that this block lets through, its own or others'."""
+        self._sources += [_Source() for _ in range(len(self._sources), max(block.routers, block.router + 1))]
+        source = self._sources[block.router]
+        rows = self._resends.drop(block.router, block.rows)
+        self.resends += len(block.rows) - len(rows)
+        source.received += len(block.rows)
+        source.rows = joined([source.rows, rows])
+        source.watermark = LATEST if block.watermark is None else block.watermark
+
+        released = [self._release(source) for source in self._sources if len(source.rows)]
+        merged = joined([rows for rows, _ in released])
+        if sum(len(rows) > 0 for rows, _ in released) < 2:
+            return merged
+        return merged.take(np.argsort(np.concatenate([due for _, due in released]), kind="stable"))
+
+    def snapshot(self) -> Arrays:
+        sources = [(source.watermark, source.received, source.offsets) for source in self._sources]
+        contents = {f"rows.{router}": pack_rows(source.rows) for router, source in enumerate(self._sources)}
+        contents["marks"] = json.dumps({"sources": sources, "streams": self._resends.marks}).encode()
+        return {name: np.frombuffer(content, np.uint8) for name, content in contents.items()}
+
+    @classmethod
+    def restore(cls, arrays: Arrays) -> Self:
+        intake, marks = cls(), json.loads(arrays["marks"].tobytes())
+        intake._resends = Resends(marks["streams"])
+        for router, (watermark, received, offsets) in enumerate(marks["sources"]):
+            rows = unpack_rows(arrays[f"rows.{router}"].tobytes())
+            intake._sources.append(_Source(watermark, received, offsets, rows))
+        return intake
+
+    def _release(self, source: _Source) -> tuple[pa.RecordBatch, np.ndarray]:
+        """Its first rows, up to the time that every other router has reached."""
+        reached = min((other.watermark for other in self._sources if other is not source), default=LATEST)
+        due = np.maximum.accumulate(source.rows["due"].to_numpy())
+        count = int(np.searchsorted(due, reached, side="right"))
+        rows, source.rows = source.rows.slice(0, count), source.rows.slice(count)
+        lanes, offsets = rows["lane"].to_numpy(), rows["offset"].to_numpy()
+        for lane, before in enumerate(source.offsets):
+            source.offsets[lane] = int(offsets.max(where=lanes == lane, initial=before - 1)) + 1
+        return rows, due[:count]

@@ -1,0 +1,1 @@
+"""Threads, child processes, logs and what they report of themselves."""
