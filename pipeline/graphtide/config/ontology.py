@@ -6,7 +6,7 @@ The world stays open: a type that is not declared is still accepted, with its fi
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,9 @@ from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import DEFAULT_TYPE, Kind
 
 Sort = Literal["number", "boolean", "text", "vector"]
-TimeUnit = Literal["s", "ms", "us", "ns"]
+TimeUnit = Literal["d", "h", "m", "s", "ms", "us", "ns"]
+# Not stored unless it is set: a model's version is a digest of all that it stores, its ontology included.
+_IF_SET = Field(exclude_if=lambda value: not value)
 
 
 class OntologyError(GraphtideError):
@@ -77,6 +79,15 @@ class Columns(Declaration):
     time_format: str | None = None
     time_zone: str = "UTC"
     decimal: Literal[".", ","] | None = None
+    clock: Annotated[str | None, _IF_SET] = None  # the time of day, where `time` holds only the date
+    encoding: Annotated[str | None, _IF_SET] = None
+    delimiter: Annotated[str | None, _IF_SET] = None
+    records: Annotated[str | None, _IF_SET] = None  # the key in a JSON document that holds the rows
+    sheet: Annotated[str | None, _IF_SET] = None
+    label_column: Annotated[str | None, _IF_SET] = None
+    label_entity: Annotated[str | None, _IF_SET] = None
+    label_time: Annotated[str | None, _IF_SET] = None
+    keep: Annotated[tuple[str, ...], _IF_SET] = ()  # attributes, however much they look like labels
 
 
 class Ontology(Declaration):
