@@ -10,14 +10,30 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from graphtide.store.outages import is_outage
 from graphtide_schemas.errors import GraphtideError
 
 _ADVISORY_LOCK = 0x67726170
 _SQLITE_PATIENCE_SECONDS = 20
 
+# Each gives way to the same name in the URL's query. Without them, a server that vanishes in a failover, and
+# so closes no connection, is waited on for as long as the kernel's TCP waits: from 15 minutes to 2 hours.
+_POSTGRESQL_DEFAULTS = {
+    "connect_timeout": "10",
+    "tcp_user_timeout": "15000",  # milliseconds for which sent data may go unacknowledged
+    "keepalives_idle": "5",  # while an answer is awaited, nothing else is sent
+    "keepalives_interval": "2",
+    "keepalives_count": "5",
+    "target_session_attrs": "read-write",  # never a standby
+}
+
 
 class StoreUnavailable(GraphtideError):
-    """The database failed or could not be reached. Nothing was changed, and a later try may work."""
+    """The database is down, busy or out of reach. A later try may work."""
+
+
+class StoreError(GraphtideError):
+    """The database refuses, is full or is damaged. Trying again would not help."""
 
 
 class Database:
@@ -52,13 +68,20 @@ class Database:
 
     @contextmanager
     def _transaction(self, on_sqlite: str, on_postgresql: str) -> Iterator[sql.Connection]:
+        with self._explained(), self._engine.begin() as connection:
+            connection.exec_driver_sql(on_sqlite if self._is_sqlite else on_postgresql)
+            yield connection
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            with self._engine.begin() as connection:
-                connection.exec_driver_sql(on_sqlite if self._is_sqlite else on_postgresql)
-                yield connection
+            yield
         except DBAPIError as error:
             place = self._engine.url.set(query={}).render_as_string(hide_password=True)
             cause = " ".join(str(error.orig).split())
+            if not is_outage(error):
+                raise StoreError(f"The database {place} failed, and waiting will not help: {cause}") from None
+            self._engine.dispose()  # after a failover, the idle connections lead to the old server too
             raise StoreUnavailable(f"The database {place} failed: {cause}") from None
 
     def _migrate(self) -> None:
@@ -85,13 +108,9 @@ def _create_engine(text: str) -> sql.Engine:
         return engine
     if url.get_backend_name() not in ("postgresql", "postgres"):
         raise GraphtideError("database_url must name a SQLite file or a PostgreSQL database")
+    url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_DEFAULTS, **url.query})
     try:
-        return sql.create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            max_overflow=-1,
-            pool_pre_ping=True,
-            connect_args={"connect_timeout": 10},
-        )
+        return sql.create_engine(url, max_overflow=-1, pool_pre_ping=True)
     except ImportError:
         raise GraphtideError("PostgreSQL needs its driver: pip install 'graphtide[postgres]'") from None
 

@@ -56,7 +56,7 @@ class Snapshots:
             checksum=hashlib.sha256(manifest).hexdigest(),
         )
         with self._database.writing() as connection:
-            saved = connection.execute(row.returning(snapshots.c.id)).scalar_one()
+            ((saved,),) = connection.execute(row).inserted_primary_key_rows
             for number, chunk in enumerate(chunks):
                 connection.execute(
                     snapshot_chunks.insert(), {"snapshot": saved, "number": number, "content": chunk}
