@@ -2,7 +2,7 @@
 
 import json
 import struct
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import pyarrow as pa
 
@@ -66,8 +66,33 @@ class Part(NamedTuple):
     answer: bytes
 
 
-Message = Block | Summaries | Absorb | Switch | Part
-_TYPES: dict[str, Any] = {each.__name__: each for each in (Block, Summaries, Absorb, Switch, Part)}
+class Origin(NamedTuple):
+    """Opens a later generation's log, for a rebuild that has no database. Shards pass over it."""
+
+    deployment: bytes  # compressed JSON
+
+
+class Release(NamedTuple):
+    """Before a reshard: let through the waiting events below these offsets, and every waiting query."""
+
+    offsets: list[list[int]]  # by router, then lane
+    body: bytes = b""
+
+
+class Erase(NamedTuple):
+    """Forget some entities, which the erasure names only by hashes."""
+
+    erasure: bytes  # JSON
+
+
+class Erased(NamedTuple):
+    """Another shard has obeyed an Erase, so what it sends from here on is free of those entities."""
+
+    body: bytes = b""
+
+
+Message = Block | Summaries | Absorb | Switch | Part | Origin | Release | Erase | Erased
+_TYPES: dict[str, Any] = {each.__name__: each for each in get_args(Message)}
 
 
 def pack(message: Message) -> bytes:
