@@ -19,10 +19,15 @@ class Fetched(NamedTuple):
     offsets: Sequence[int] | np.ndarray
 
 
+def origin_ids(events: pa.RecordBatch) -> pa.Array:
+    """`stream:sequence` for each row of EVENTS, or null."""
+    return pc.binary_join_element_wise(events["stream"], events["sequence"].cast(pa.string()), _COLON)
+
+
 def with_event_ids(events: pa.RecordBatch, fetched: Fetched | None = None) -> pa.RecordBatch:
     """Fill in the empty ids of a batch of EVENTS: `stream:sequence`, else `topic/partition@offset`."""
     own = events["event_id"]
-    ids = pc.binary_join_element_wise(events["stream"], events["sequence"].cast(pa.string()), _COLON)
+    ids = origin_ids(events)
     if ids.null_count and fetched is not None:
         offsets = pa.array(fetched.offsets, pa.int64()).cast(pa.string())
         partition = pa.scalar(f"{fetched.topic}/{fetched.partition}", pa.string())

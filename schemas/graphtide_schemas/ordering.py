@@ -7,11 +7,11 @@ The router holds it until the predecessor has passed. Both need the same key.
 import re
 
 AFTER_HEADER = "graphtide-after"
-_AFTER = re.compile(rb"(\d{1,18}) (.+)", re.DOTALL)
+_AFTER = re.compile(rb"(\d{1,19}) (.+)", re.DOTALL)
 
 
 def partition_key(stream: str) -> bytes:
-    """A file's labels are the stream "<the file's>~<theirs>", and travel with it."""
+    """Streams whose names agree up to a ~ travel together, as a file's labels do with its events."""
     return stream.partition("~")[0].encode()
 
 
@@ -22,4 +22,4 @@ def after_header(stream: str, sequence: int) -> list[tuple[str, bytes]]:
 def predecessor(headers: list[tuple[str, bytes | None]]) -> tuple[str, int] | None:
     """The stream and sequence that a record's headers name, if any."""
     found = _AFTER.fullmatch(dict(headers).get(AFTER_HEADER) or b"")
-    return (found[2].decode(errors="replace"), int(found[1])) if found else None
+    return (found[2].decode(errors="replace"), int(found[1])) if found and int(found[1]) < 2**63 else None

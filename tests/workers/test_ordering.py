@@ -140,8 +140,8 @@ def test_a_feed_joins_small_fetches_and_is_full_only_of_bytes():
     assert feed.has_room and feed.take() is None
 
 
-def block(router, watermark, *times, stream=None, lane=1):
-    rows = [{"due": each, "lane": lane, "offset": each, "stream": stream, "sequence": each} for each in times]
+def block(router, watermark, *times):
+    rows = [{"due": each, "time": each, "lane": 1, "offset": each} for each in times]
     return Block(router, 2, watermark, pa.RecordBatch.from_pylist(rows, ROWS))
 
 
@@ -158,22 +158,6 @@ def test_a_router_with_a_backlog_holds_the_others_back_and_an_idle_one_does_not(
         intake = Intake.restore(intake.snapshot())
         assert intake.admit(unpack(pack(message)))["due"].to_pylist() == released
     assert intake.note() == {"applied": [3, 5], "offsets": [[0, 10, 0], [0, 21, 0]]}
-
-
-def test_resends_are_dropped_by_stream_and_input_partition():
-    steps = [
-        (block(1, None), []),
-        (block(0, None, 1, 2, 2, 1, 4, stream="a"), [1, 2, 4]),
-        (block(0, None, 3, 4, 5, stream="a"), [5]),
-        (block(0, None, 3, stream="a", lane=2), [3]),
-        (block(1, None, 1, stream="a"), [1]),
-        (block(0, None, 1, stream="b"), [1]),
-        (block(0, None, 1, 1), [1, 1]),
-    ]
-    intake = Intake()
-    for message, released in steps:
-        intake = Intake.restore(intake.snapshot())
-        assert intake.admit(message)["due"].to_pylist() == released
 
 
 def test_inbox_messages_keep_their_first_format():

@@ -3,7 +3,6 @@
 import atexit
 import threading
 import time
-import uuid
 from typing import Self
 
 import pyarrow as pa
@@ -20,6 +19,7 @@ from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.event_rows import EventRows
 from graphtide_schemas.formats import GRAPH_EVENT, INTERACTION, LABEL, BadRecord
 from graphtide_schemas.records import Event
+from graphtide_schemas.streams import new_publisher_stream
 from graphtide_schemas.validation import MAX_RECORD_BYTES, refusals, size_refusal
 
 _GATHER_RECORDS = 2048
@@ -53,7 +53,7 @@ class Publisher:
     def __init__(self, settings: Settings | str | None = None) -> None:
         settings = as_settings(settings)
         create_topics(settings, public_topics(settings))
-        self.stream = uuid.uuid4().hex
+        self.stream = new_publisher_stream()
         self._sequence = 0
         self._framing = framing_for(settings)
         for schema in (GRAPH_EVENT, INTERACTION, LABEL):

@@ -1,13 +1,14 @@
 """From routers' blocks to one sequence of rows, merged by event time. It consults no clock."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from graphtide.store.chunks import Arrays
+from graphtide.store.chunks import Arrays, nested, part_of
 from graphtide_workers.inbox.messages import (
     EARLIEST,
     LATEST,
@@ -18,7 +19,7 @@ from graphtide_workers.inbox.messages import (
     pack_rows,
     unpack_rows,
 )
-from graphtide_workers.inbox.resends import Resends
+from graphtide_workers.inbox.resends import Marks, Resends
 
 
 @dataclass
@@ -32,9 +33,9 @@ class _Source:
 
 
 class Intake:
-    def __init__(self) -> None:
+    def __init__(self, memory: Resends | None = None) -> None:
         self.resends = 0  # since this object was made
-        self._resends = Resends()
+        self._resends = memory or Resends()
         self._sources: list[_Source] = []
 
     @property
@@ -67,17 +68,27 @@ class Intake:
     def snapshot(self) -> Arrays:
         sources = [(source.watermark, source.received, source.offsets) for source in self._sources]
         contents = {f"rows.{router}": pack_rows(source.rows) for router, source in enumerate(self._sources)}
-        contents["marks"] = json.dumps({"sources": sources, "streams": self._resends.marks}).encode()
-        return {name: np.frombuffer(content, np.uint8) for name, content in contents.items()}
+        contents["marks"] = json.dumps({"sources": sources}).encode()
+        arrays = {name: np.frombuffer(content, np.uint8) for name, content in contents.items()}
+        return arrays | nested(resends=self._resends.snapshot())
 
     @classmethod
-    def restore(cls, arrays: Arrays) -> Self:
-        intake, marks = cls(), json.loads(arrays["marks"].tobytes())
-        intake._resends = Resends(marks["streams"])
+    def restore(cls, arrays: Arrays, clock: int = LATEST) -> Self:
+        """`clock` is the event time that the snapshot had reached. Those up to 0.2.0 do not say."""
+        marks = json.loads(arrays["marks"].tobytes())
+        if "streams" in marks:
+            intake = cls(Resends(marks=Marks.named(marks["streams"], until=clock)))
+        else:
+            intake = cls(Resends.restore(part_of(arrays, "resends")))
         for router, (watermark, received, offsets) in enumerate(marks["sources"]):
             rows = unpack_rows(arrays[f"rows.{router}"].tobytes())
             intake._sources.append(_Source(watermark, received, offsets, rows))
         return intake
+
+    @classmethod
+    def succeeding(cls, intakes: Sequence["Intake"]) -> Self:
+        """For a shard of a new layout, from all the old ones'. It has their memory of resends and no rows."""
+        return cls(Resends.merged([intake._resends for intake in intakes]))
 
     def _release(self, source: _Source) -> tuple[pa.RecordBatch, np.ndarray]:
         """Its first rows, up to the time that every other router has reached."""
