@@ -1,5 +1,8 @@
 """Many shards, and rebuilds, on the real broker."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 from typer.testing import CliRunner
 
@@ -151,6 +154,48 @@ def test_the_wrong_database_is_refused_and_a_lost_one_can_be_rebuilt(broker, pre
     with running(empty) as worker:
         drain(worker)
     assert_served_as(read_predictions(empty), Engine(world_model()).process(world().events.slice(0, 200)))
+
+
+def test_a_rebuild_with_another_database_spares_live_workers_and_repeats_nothing(
+    broker, prefix, tmp_path, monkeypatch
+):
+    def with_database(name):
+        return worker_settings(broker, prefix, tmp_path, database_url=f"sqlite:///{tmp_path}/{name}.db")
+
+    def rebuild(settings, model):
+        return start_generation(settings, Store(settings), model)
+
+    right, wrong, copy, third = map(with_database, ["right", "wrong", "copy", "third"])
+    events, model = world().events, world_model()
+    write_values(right, right.topics.interactions, [b"not avro"])
+    publish(right, events.slice(0, 100))
+    with running(right, model) as worker:
+        drain(worker)
+        with pytest.raises(GraphtideError, match="another database are running"):
+            rebuild(wrong, Model.untrained())
+        with closing(sqlite3.connect(tmp_path / "right.db")) as connection:
+            connection.execute("VACUUM INTO ?", [str(tmp_path / "copy.db")])
+        with monkeypatch.context() as patch, pytest.raises(GraphtideError, match="another database"):
+            patch.setattr("graphtide_workers.control.generations._STOP_SECONDS", 0.5)
+            rebuild(copy, None)
+    with pytest.raises(GraphtideError, match="--model or --untrained"):
+        rebuild(wrong, None)
+
+    rebuild(wrong, model)
+    publish(right, events.slice(100, 100))
+    with running(wrong) as worker:
+        drain(worker)
+    with pytest.raises(GraphtideError, match="not with this database since"):
+        join(right, None)
+    with pytest.raises(GraphtideError, match="--model or --untrained"):
+        rebuild(right, None)
+    rebuild(right, model)
+    rebuild(third, model)  # after a generation that predicted nothing itself
+    publish(right, events.slice(200, 100))
+    with running(third) as worker:
+        drain(worker)
+    assert_served_as(read_predictions(third), Engine(model).process(events.slice(0, 300)))
+    assert len(list(read_dead_letters(third))) == 1
 
 
 def test_the_rebuild_command_makes_the_state_before_it_returns(broker, prefix, tmp_path, monkeypatch):

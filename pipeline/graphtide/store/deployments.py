@@ -1,6 +1,6 @@
 """What all of a pipeline's workers must agree on."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import sqlalchemy as sql
 from pydantic import BaseModel
@@ -18,8 +18,22 @@ class Emitted(BaseModel, frozen=True):
     routed: dict[int, list[int]]  # by router: likewise
 
 
+class Resharding(BaseModel, frozen=True):
+    """One try at it."""
+
+    shards: int
+    staging: int  # the new snapshots wait under this generation, which is negative and is this try's alone
+
+
+class Handover(BaseModel, frozen=True):
+    """Where a router goes on after a reshard, until it has committed offsets of its own."""
+
+    offsets: list[int]  # in each input topic
+    note: dict[str, Any]
+
+
 class Deployment(BaseModel, frozen=True):
-    """A generation is one run of state over the input topics. `graphtide rebuild` starts the next."""
+    """A generation is one set of shards with their inbox. A rebuild or a reshard starts the next."""
 
     format: Literal[1] = 1
     generation: int
@@ -28,7 +42,14 @@ class Deployment(BaseModel, frozen=True):
     first_model: str  # the version that every shard's log starts from
     topic_ids: list[str]  # of the inputs: offsets mean nothing in a topic that was made again
     earlier: list[Emitted] = []
-    retired: bool = False  # a rebuild has begun
+    handovers: list[Handover] = []  # by router
+    retired: bool = False  # a rebuild or a reshard has begun
+    resharding: Resharding | None = None
+
+    def is_same_run(self, other: "Deployment") -> bool:
+        """Whether at most the ontology differs."""
+        names = ("generation", "retired", "resharding")
+        return all(getattr(self, name) == getattr(other, name) for name in names)
 
 
 class Deployments:
@@ -41,13 +62,19 @@ class Deployments:
             return self._read(connection)
 
     def replace(self, expected: Deployment | None, deployment: Deployment) -> bool:
-        """False if someone else changed it first. The snapshots of earlier generations are deleted."""
+        """False if someone else changed it first. The snapshots of earlier generations are deleted,
+        and those that a reshard has staged become the new generation's."""
         with self._database.alone() as connection:
             if self._read(connection) != expected:
                 return False
             connection.execute(deployments.delete().filter_by(pipeline=self._pipeline))
             description = deployment.model_dump(mode="json")
             connection.execute(deployments.insert().values(pipeline=self._pipeline, description=description))
+            if expected and expected.resharding and deployment.generation > expected.generation:
+                staged = snapshots.update().filter_by(
+                    pipeline=self._pipeline, generation=expected.resharding.staging
+                )
+                connection.execute(staged.values(generation=deployment.generation))
             for table in (epochs, snapshots):
                 outdated = table.c.generation < deployment.generation
                 connection.execute(table.delete().filter_by(pipeline=self._pipeline).where(outdated))

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 def rebuild(
     model: Annotated[
         str | None,
-        typer.Option(metavar="FILE|VERSION", help="The model to go on with. Default: the live one."),
+        typer.Option(
+            metavar="FILE|VERSION", help="The model to go on with. Default: this database's live one."
+        ),
     ] = None,
     untrained: Annotated[bool, typer.Option("--untrained", help="Go on with an untrained model.")] = False,
     wait: Annotated[bool, typer.Option(help="Make the state here. Otherwise the next workers do.")] = True,
@@ -31,7 +33,7 @@ def rebuild(
 ) -> None:
     """Replace the state with one made from the input topics. No prediction is repeated.
 
-    For a new number of shards, a changed ontology, or a model that cannot use the present state.
+    For an ontology that was changed and not just added to, or when the database is lost.
     Running workers stop; start them again with the new settings.
     """
     from pathlib import Path
@@ -39,6 +41,7 @@ def rebuild(
     from graphtide.model import Model
     from graphtide.store import Store
     from graphtide_workers.control.deployment import declared_ontology
+    from graphtide_workers.control.generations import repeatable_after_kafka_fails
     from graphtide_workers.control.rebuild import check_inputs_are_whole, start_generation
 
     if model and untrained:
@@ -49,9 +52,10 @@ def rebuild(
     chosen = Model.untrained(declared_ontology(settings, None)) if untrained else None
     if model:
         chosen = Model.load(model) if Path(model).exists() else store.models.load(model)
-    if not allow_expired:
-        check_inputs_are_whole(settings)
-    deployment = start_generation(settings, store, chosen)
+    with repeatable_after_kafka_fails():
+        if not allow_expired:
+            check_inputs_are_whole(settings)
+        deployment = start_generation(settings, store, chosen)
     if wait:
         _catch_up(settings)
     note(f"Rebuilt with model {deployment.first_model}. Start the workers with shards = {deployment.shards}.")

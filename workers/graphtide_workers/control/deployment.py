@@ -9,8 +9,9 @@ from graphtide.model import Model
 from graphtide.store import Store
 from graphtide.store.deployments import Deployment
 from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.control.generations import check_database, is_behind_kafka, replace_inbox
 from graphtide_workers.control.pipeline import Pipeline
-from graphtide_workers.kafka.topics import Inputs, generations, prepare_inbox, prepare_inputs
+from graphtide_workers.kafka.topics import Inputs, prepare_inbox, prepare_inputs
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,9 @@ def join(settings: Settings, model: Model | None) -> Pipeline:
     declared = declared_ontology(settings, model)
     while True:
         current = store.deployments.current()
+        if is_behind_kafka(settings, current):
+            check_database(settings, store.deployments.current())  # another worker may just have begun it
+            continue
         if current is None:
             deployment = _first(settings, store, inputs, declared, model)
         else:
@@ -35,6 +39,8 @@ def join(settings: Settings, model: Model | None) -> Pipeline:
     if model and model.version != deployment.first_model:
         _offer(store, model)
     prepare_inbox(settings, deployment.generation)
+    if current is None:
+        replace_inbox(settings, store, deployment)  # from now on, a worker with another database is refused
     return Pipeline(settings, store, deployment, inputs.partitions)
 
 
@@ -50,11 +56,7 @@ def declared_ontology(settings: Settings, model: Model | None) -> Ontology | Non
 def _first(
     settings: Settings, store: Store, inputs: Inputs, declared: Ontology | None, model: Model | None
 ) -> Deployment:
-    if generations(settings) and store.deployments.current() is None:
-        raise GraphtideError(
-            f"Workers have run on the topics {settings.topics.prefix}.*, but not with this database. "
-            "Check database_url or, if the database is lost, run: graphtide rebuild"
-        )
+    prepare_inbox(settings, 1)
     live = store.models.live()
     model = model or (store.models.load(live.version) if live else Model.untrained(declared))
     store.models.add(model, "worker")

@@ -1,5 +1,6 @@
 """One generation of one pipeline: what its routers, shards and trainer share."""
 
+from collections.abc import Iterable
 from typing import Self
 
 from graphtide.config.settings import Settings
@@ -8,12 +9,17 @@ from graphtide.store.deployments import Deployment
 from graphtide.store.snapshots import Snapshots
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.control.progress import Progress
+from graphtide_workers.inbox.messages import Message, pack
 from graphtide_workers.kafka.offsets import Offsets
 from graphtide_workers.kafka.topics import inbox_topic, prepare_inputs
 from graphtide_workers.kafka.transactions import Transactions
 
 # With many shards a long lead would put owners' summaries behind it, too late to matter.
 _ROWS_AHEAD_OF_ONE, _ROWS_AHEAD_OF_MANY = 32_768, 4096
+
+
+def group_name(settings: Settings, name: str, generation: int) -> str:
+    return settings.topics.named(f"{name}-{generation}")
 
 
 class Pipeline:
@@ -25,7 +31,7 @@ class Pipeline:
         self.live_version = deployment.first_model
         self.inbox = inbox_topic(settings.topics, deployment.generation)
         self.offsets = Offsets(settings.kafka, self.named("offsets"))
-        self.progress = Progress(self.offsets, settings.topics, self.inbox, deployment.shards, routers)
+        self.progress = Progress(self.offsets, settings.topics, self.inbox, deployment, routers)
         usual_lead = _ROWS_AHEAD_OF_ONE if deployment.shards == 1 else _ROWS_AHEAD_OF_MANY
         self.rows_ahead = settings.worker.rows_ahead or usual_lead
 
@@ -42,7 +48,7 @@ class Pipeline:
 
     def named(self, name: str) -> str:
         """For a consumer group or a transactional id."""
-        return self.settings.topics.named(f"{name}-{self.deployment.generation}")
+        return group_name(self.settings, name, self.deployment.generation)
 
     def snapshots(self, owner: str) -> Snapshots:
         return self.store.snapshots(self.deployment.generation, owner)
@@ -50,8 +56,24 @@ class Pipeline:
     def fence(self, owner: str) -> Transactions:
         return Transactions(self.settings.kafka, self.named(owner))
 
+    def fence_routers(self) -> None:
+        for router in range(self.routers):
+            self.fence(f"router-{router}")
+
+    def fence_shards(self) -> None:
+        for shard in range(self.deployment.shards):
+            self.fence(f"shard-{shard}")
+
+    def send(self, messages: Iterable[tuple[int, Message]]) -> None:
+        """From a command, each to the inbox of that shard: all of them or none."""
+        transactions = self.fence("control")
+        transactions.begin()
+        for shard, message in messages:
+            transactions.send_to(self.inbox, shard, pack(message))
+        transactions.commit([], self.offsets.group_metadata)
+
     def take_over(self, owner: str) -> Transactions:
-        """A rebuild retires the generation, then fences. With the opposite order, no one slips through."""
+        """A command changes the database, then fences. With the opposite order, no one slips through."""
         transactions = self.fence(owner)
         self.refresh()
         return transactions
@@ -59,9 +81,9 @@ class Pipeline:
     def refresh(self) -> None:
         """Learn of additions to the ontology, and load the live model before a shard asks for it."""
         current = self.store.deployments.current()
-        if current is None or current.retired or current.generation != self.deployment.generation:
+        if current is None or not current.is_same_run(self.deployment):
             raise GraphtideError(
-                "This pipeline has been rebuilt. Start the worker again, with the new settings."
+                "This pipeline has been rebuilt or resharded. Start again, with the new settings."
             )
         live = self.store.models.live()
         assert live is not None

@@ -4,6 +4,7 @@ import time
 from typing import Any, NamedTuple
 
 from graphtide.config.settings import TopicSettings
+from graphtide.store.deployments import Deployment
 from graphtide_workers.kafka.offsets import Committed, Offsets
 
 _FRESH_SECONDS = 0.01
@@ -18,11 +19,12 @@ class Progress:
     """A router notes the rows `sent` to each shard, and a shard those `applied` from each router."""
 
     def __init__(
-        self, offsets: Offsets, topics: TopicSettings, inbox: str, shards: int, routers: int
+        self, offsets: Offsets, topics: TopicSettings, inbox: str, deployment: Deployment, routers: int
     ) -> None:
         self._offsets = offsets
         self._topics = topics
-        self._inboxes = [(inbox, shard) for shard in range(shards)]
+        self._inboxes = [(inbox, shard) for shard in range(deployment.shards)]
+        self._handovers = deployment.handovers
         self._routers = routers
         self._recent: tuple[float, list[dict[str, Any]]] = (0.0, [])
 
@@ -37,7 +39,12 @@ class Progress:
         return [each.note if each else {} for each in self._offsets.read(self._inboxes, settled=settled)]
 
     def router_offsets(self, router: int, *, settled: bool) -> list[Committed | None]:
-        return self._offsets.read(((topic, router) for topic in self._topics.inputs), settled=settled)
+        """By lane. The first has the router's note."""
+        committed = self._offsets.read(((topic, router) for topic in self._topics.inputs), settled=settled)
+        if any(committed) or router >= len(self._handovers):
+            return committed
+        handover = self._handovers[router]
+        return [Committed(offset, handover.note) for offset in handover.offsets]
 
     def lag(self) -> Lag:
         """All zero only if everything that was published before the call has been applied."""

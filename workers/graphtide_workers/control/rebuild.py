@@ -10,10 +10,18 @@ from graphtide.store import Store
 from graphtide.store.deployments import Deployment, Emitted
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.control.deployment import declared_ontology
+from graphtide_workers.control.generations import (
+    begin,
+    has_workers,
+    is_behind_kafka,
+    origin_of,
+    retire,
+    strangers_error,
+)
 from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.inbox.messages import QUERY_LANE
 from graphtide_workers.kafka.offsets import Offsets
-from graphtide_workers.kafka.topics import Inputs, delete_inbox, generations, inbox_shards, prepare_inputs
+from graphtide_workers.kafka.topics import Inputs, generations, inbox_shards, prepare_inputs
 
 
 def check_inputs_are_whole(settings: Settings) -> None:
@@ -30,30 +38,42 @@ def check_inputs_are_whole(settings: Settings) -> None:
 
 
 def start_generation(settings: Settings, store: Store, model: Model | None) -> Deployment:
-    """Workers that still run are fenced, and stop. If it is interrupted, run it again."""
+    """This database's workers stop. If it is interrupted, run it again."""
     inputs = prepare_inputs(settings)
-    inboxes = generations(settings)
     old = store.deployments.current()
+    others = [each for each in generations(settings) if not old or each != old.generation]
+    if not old and not others:
+        raise GraphtideError("There is nothing to rebuild: no worker has run yet. Start `graphtide worker`.")
+    if any(has_workers(settings, generation) for generation in others):
+        raise strangers_error(settings)
+    if model is None and is_behind_kafka(settings, old):
+        raise GraphtideError(
+            f"The topics {settings.topics.prefix}.* were last served with another database. Check "
+            "database_url and, for SQLite, the current directory. "
+            "If that database is lost, give --model or --untrained."
+        )
     model, ontology = _model_and_ontology(settings, store, model, old)
     store.models.add(model, "rebuild")
 
-    retired = (old or _as_kafka_knows_it(settings, inputs, inboxes, ontology)).model_copy(
-        update={"retired": True}
-    )
-    _replace(store, old, retired)
-    emitted = _fence_and_read(Pipeline(settings, store, retired, inputs.partitions))
+    retired = old and retire(settings, store, old)
+    finished = [retired] if retired else []
+    finished += [_as_kafka_knows_it(settings, inputs, generation, ontology) for generation in others]
+    earlier: list[Emitted] = []
+    for deployment in finished:
+        emitted = _fence_and_read(Pipeline(settings, store, deployment, inputs.partitions))
+        earlier += [
+            each for each in _for_surviving_topics(deployment, emitted, inputs) if each not in earlier
+        ]
     store.models.promote(model.version, new_state=True)
     new = Deployment(
-        generation=max([retired.generation, *inboxes]) + 1,
+        generation=max(each.generation for each in finished) + 1,
         shards=settings.shards,
         ontology=ontology,
         first_model=model.version,
         topic_ids=inputs.topic_ids,
-        earlier=_for_surviving_topics(retired, emitted, inputs),
+        earlier=earlier,
     )
-    _replace(store, retired, new)
-    for generation in inboxes:
-        delete_inbox(settings, generation)
+    begin(settings, store, retired, new)
     return new
 
 
@@ -75,28 +95,26 @@ def _model_and_ontology(
     return model, declared or (old.ontology if old else model.ontology)
 
 
-def _as_kafka_knows_it(
-    settings: Settings, inputs: Inputs, inboxes: list[int], ontology: Ontology
-) -> Deployment:
-    """When the database is lost, the committed offsets still say what was predicted."""
-    if not inboxes:
-        raise GraphtideError("There is nothing to rebuild: no worker has run yet. Start `graphtide worker`.")
-    shards = inbox_shards(settings, max(inboxes))
-    return Deployment(
-        generation=max(inboxes), shards=shards, ontology=ontology, first_model="", topic_ids=inputs.topic_ids
+def _as_kafka_knows_it(settings: Settings, inputs: Inputs, generation: int, ontology: Ontology) -> Deployment:
+    """A generation of another database. Its committed offsets still say what was predicted."""
+    return origin_of(settings, generation) or Deployment(
+        generation=generation,
+        shards=inbox_shards(settings, generation),
+        ontology=ontology,
+        first_model="",
+        topic_ids=inputs.topic_ids,
     )
 
 
 def _fence_and_read(pipeline: Pipeline) -> Emitted:
-    routers, shards = range(pipeline.routers), range(pipeline.deployment.shards)
-    for owner in [*(f"router-{each}" for each in routers), *(f"shard-{each}" for each in shards)]:
-        pipeline.fence(owner)
+    pipeline.fence_routers()
+    pipeline.fence_shards()
     # After a long stop Kafka has forgotten the offsets. The last snapshots then say the same.
     notes: list[dict[str, Any]] = [
         note or pipeline.snapshots(f"shard-{shard}").latest_notes() or {}
         for shard, note in enumerate(pipeline.progress.shard_notes(settled=True))
     ]
-    committed = [pipeline.progress.router_offsets(router, settled=True) for router in routers]
+    committed = [pipeline.progress.router_offsets(router, settled=True) for router in range(pipeline.routers)]
     pipeline.close()
     return Emitted(
         ontology=pipeline.deployment.ontology,
@@ -121,8 +139,3 @@ def _for_surviving_topics(retired: Deployment, emitted: Emitted, inputs: Inputs)
         Emitted(ontology=each.ontology, predicted=list(map(kept, each.predicted)), routed=kept(each.routed))
         for each in [*retired.earlier, emitted]
     ]
-
-
-def _replace(store: Store, expected: Deployment | None, deployment: Deployment) -> None:
-    if not store.deployments.replace(expected, deployment):
-        raise GraphtideError("Something else changed this pipeline during the rebuild. Run it again.")

@@ -50,6 +50,10 @@ class Offsets:
         """The first offset that the log still holds, and its end."""
         return self._settled.get_watermark_offsets(TopicPartition(topic, partition), PATIENCE_SECONDS)
 
+    def end(self, topic: str, partition: int) -> int:
+        """The log's end with its open transactions, which `bounds` leaves out."""
+        return self._prompt.get_watermark_offsets(TopicPartition(topic, partition), PATIENCE_SECONDS)[1]
+
     def close(self) -> None:
         self._settled.close()
         self._prompt.close()

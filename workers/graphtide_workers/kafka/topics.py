@@ -1,5 +1,6 @@
 """The topics that the workers need, and what they need to know of them."""
 
+from contextlib import closing
 from typing import NamedTuple
 
 from confluent_kafka import KafkaException, TopicCollection
@@ -8,7 +9,7 @@ from confluent_kafka.admin import AdminClient
 from graphtide.client.connection import Topic, create_topics, public_topics
 from graphtide.config.settings import Settings, TopicSettings
 from graphtide_schemas.errors import GraphtideError
-from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, client_config
+from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, Offsets, client_config
 from graphtide_workers.kafka.transactions import MAX_MESSAGE_BYTES
 
 INBOX_SECONDS = 7 * 24 * 3600
@@ -51,8 +52,7 @@ def prepare_inbox(settings: Settings, generation: int) -> None:
     create_topics(settings, [Topic(name, settings.shards, config)])
     if (found := inbox_shards(settings, generation)) != settings.shards:
         raise GraphtideError(
-            f"{name} has {found} partitions, but shards is {settings.shards}. "
-            "Check database_url or, to make new state, run: graphtide rebuild"
+            f"{name} has {found} partitions, but shards is {settings.shards}. It needs one for each shard."
         )
 
 
@@ -61,11 +61,13 @@ def inbox_shards(settings: Settings, generation: int) -> int:
 
 
 def generations(settings: Settings) -> list[int]:
-    """Those whose inbox exists."""
+    """Those that have begun. An inbox that has never held a record may have been made beforehand."""
     prefix = inbox_topic(settings.topics, 0).removesuffix("0")
     names = AdminClient(client_config(settings.kafka)).list_topics(timeout=PATIENCE_SECONDS).topics
     endings = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
-    return [int(ending) for ending in endings if ending.isdecimal()]
+    numbers = [int(ending) for ending in endings if ending.isdecimal()]
+    with closing(Offsets(settings.kafka, settings.topics.named("offsets-0"))) as offsets:
+        return [number for number in numbers if offsets.end(inbox_topic(settings.topics, number), 0)]
 
 
 def delete_inbox(settings: Settings, generation: int) -> None:
