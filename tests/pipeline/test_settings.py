@@ -1,4 +1,6 @@
 import os
+import pickle
+import ssl
 import traceback
 
 import pytest
@@ -55,6 +57,12 @@ def test_a_variable_may_name_the_file(tmp_path, monkeypatch):
         ),
         ('[topics]\nprefix = "a b"', "topics.prefix"),
         ("shards = ", "line 1"),
+        ('[kafka]\nbootstrap = ","', "host:port"),
+        (
+            '[kafka]\nbootstrap = "SASL_SSL://localhost:1"',
+            "asks for SASL_SSL, but the other settings mean SSL",
+        ),
+        ('[kafka]\nsasl_mechanism = "OAUTHBEARER"', "token_provider and sasl_mechanism"),
     ],
 )
 def test_a_mistake_in_the_file_is_named(tmp_path, text, message):
@@ -68,6 +76,65 @@ def test_a_mistyped_variable_is_named(monkeypatch):
     monkeypatch.setenv("GRAPHTIDE_KAFKA_BOOTSTRAP", "x")
     with pytest.raises(SettingsError, match=r"from GRAPHTIDE_KAFKA_BOOTSTRAP.*GRAPHTIDE_KAFKA__BOOTSTRAP\?"):
         load_settings()
+
+
+@pytest.mark.parametrize("service", ["GRAPHTIDE", "GRAPHTIDE_WEB", "GRAPHTIDE_KAFKA__B"])
+def test_the_variables_that_kubernetes_sets_for_a_service_are_passed_over(monkeypatch, service):
+    links = {
+        "SERVICE_HOST": "127.0.0.1",
+        "SERVICE_PORT": "6066",
+        "SERVICE_PORT_HTTP_METRICS": "6066",
+        "PORT": "tcp://127.0.0.1:6066",
+        "PORT_6066_TCP": "tcp://127.0.0.1:6066",
+        "PORT_6066_TCP_PROTO": "tcp",
+        "PORT_6066_TCP_PORT": "6066",
+        "PORT_53_UDP_ADDR": "127.0.0.1",
+    }
+    for name, value in links.items():
+        monkeypatch.setenv(f"{service}_{name}", value)
+    assert load_settings() == Settings()
+    monkeypatch.setenv(f"{service}_PORT", "8080")
+    with pytest.raises(SettingsError, match=f"from {service}_PORT.*no such setting"):
+        load_settings()
+
+
+def test_variables_stay_text_and_reach_only_loaded_settings(monkeypatch):
+    monkeypatch.setenv("GRAPHTIDE_KAFKA__USERNAME", "007")
+    monkeypatch.setenv("GRAPHTIDE_KAFKA__PASSWORD", '{"a": 1}')
+    monkeypatch.setenv("GRAPHTIDE_BELIEFS__PLUGINS__ENCODERS__SIZE", "a:B")
+    monkeypatch.setenv("GRAPHTIDE_SHARDS", "")
+    loaded = pickle.loads(
+        pickle.dumps(load_settings(None, {"kafka.tls": False, "kafka.compression": "zstd"}))
+    )
+    kafka = {"username": "007", "password": '{"a": 1}', "tls": False, "compression": "zstd"}
+    assert loaded == Settings(kafka=kafka, beliefs={"plugins": {"encoders": {"size": "a:B"}}})
+    assert Settings().kafka.username is None
+
+
+@pytest.mark.parametrize("name", ["KAFKA", "SHARDS__COUNT", "KAFKA__TLS__ON", "OUTPUTS__EMBEDDING"])
+def test_a_variable_at_the_wrong_depth_is_an_error(monkeypatch, name):
+    monkeypatch.setenv(f"GRAPHTIDE_{name}", "1")
+    with pytest.raises(SettingsError, match=name.partition("_")[0].lower()):
+        load_settings()
+
+
+def test_servers_may_name_their_protocol_and_end_in_a_comma():
+    login = {"username": "me", "password": "secret"}
+    kafka = KafkaSettings(bootstrap="SASL_SSL://localhost:9093, sasl_ssl://[::1] ,", **login)
+    assert kafka.servers == ["localhost:9093", "[::1]:9092"]
+    assert kafka.confluent_config()["bootstrap.servers"] == "localhost:9093,[::1]:9092"
+    assert KafkaSettings(bootstrap="SSL://localhost:1").security_protocol == "SSL"
+    assert KafkaSettings(bootstrap="SASL_PLAINTEXT://localhost:1", **login).ssl_context() is None
+    assert KafkaSettings(bootstrap="INTERNAL://localhost:1").security_protocol == "PLAINTEXT"
+
+
+def test_certificates_are_checked_as_before_python_3_13(monkeypatch):
+    strict = ssl.create_default_context()
+    strict.verify_flags |= ssl.VERIFY_X509_STRICT
+    monkeypatch.setattr(ssl, "create_default_context", lambda cafile: strict)
+    context = KafkaSettings(tls=True).ssl_context()
+    assert not context.verify_flags & ssl.VERIFY_X509_STRICT
+    assert context.check_hostname and context.verify_mode == ssl.CERT_REQUIRED
 
 
 def test_secrets_are_never_printed():

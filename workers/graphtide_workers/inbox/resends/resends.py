@@ -38,8 +38,8 @@ class _Origins(NamedTuple):
 class Resends:
     """`recent` knows any record within the horizon. The pages know whole streams that come again later.
 
-    Files have pages of their own, so that live traffic never displaces them. `digests` knows a file whose rows
-    have other ids than before, because they were put in another order or were first published by 0.2.0.
+    Files have pages of their own, so that live traffic never displaces them. `digests` knows a file whose
+    rows have other ids than before, because they are in another order or were first published by 0.2.0.
     """
 
     recent: Recent = field(default_factory=Recent)
