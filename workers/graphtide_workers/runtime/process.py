@@ -11,7 +11,8 @@ from typing import Any, Self
 
 from pydantic import SecretStr
 
-from graphtide.config.settings import FILE_VARIABLE, VARIABLE_PREFIX, Settings
+from graphtide.config.settings import Settings
+from graphtide.config.sources import FILE_VARIABLE, VARIABLE_PREFIX
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.runtime.children import Child
 
