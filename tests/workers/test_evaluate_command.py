@@ -3,6 +3,7 @@ import json
 from typer.testing import CliRunner
 
 from graphtide_workers.cli import build_app
+from tests.support.examples import run_command
 from tests.support.streams import habitual_rows
 
 
@@ -20,6 +21,16 @@ def test_json_and_report(tmp_path):
     page = report.read_text()
     assert all(f"<h2>{heading}</h2>" in page for heading in ("Accuracy", "Calibration", "Learning curve"))
     assert "http" not in page
+
+
+def test_a_history_is_not_measured(tmp_path):
+    rows = [f"{a},{b},{time}\n" for a, b, time in habitual_rows(800)]
+    for name, part in (("earlier.csv", rows[:700]), ("later.csv", rows[700:])):
+        (tmp_path / name).write_text("".join(["source,target,time\n", *part]))
+    arguments = ["evaluate", tmp_path / "later.csv", "--history", tmp_path / "earlier.csv", "--json"]
+    for share, samples in (("0", 100), ("0.5", 50)):
+        figures = json.loads(run_command(*arguments, "--measure", "mrr", "--test-from", share).stdout)
+        assert figures["mrr_samples"] == samples
 
 
 def test_the_report_cannot_replace_the_events(tmp_path):

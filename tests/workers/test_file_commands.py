@@ -53,6 +53,27 @@ def test_the_manual_takes_a_file_to_predictions():
     np.testing.assert_allclose(intensities, [each["intensity"] for each in predictions], rtol=1e-4)
 
 
+def test_scoring_after_a_history_gives_the_end_of_scoring_the_whole():
+    header, *rows = Path("payments.csv").read_text().splitlines(keepends=True)
+    Path("earlier.csv").write_text("".join([header, *rows[:500]]))
+    Path("later.csv").write_text("".join([header, *rows[500:]]))
+    labels = "--labels chargebacks.csv --label-delay 2d"
+    roles = "--time paid_at --role card --role shop --role payment_id"
+    run(f"train earlier.csv {roles} {labels} --effort 0.02 --out model")
+
+    def scores(files):
+        lines = map(json.loads, run(f"score {files} -m model {labels}").stdout.splitlines())
+        return np.array(
+            [(each["intensity"], each["anomaly"], each["beliefs"][-1]["value"]) for each in lines]
+        )
+
+    whole = scores("payments.csv")
+    np.testing.assert_allclose(scores("later.csv --history earlier.csv"), whole[500:], rtol=1e-4)
+    assert not np.allclose(scores("later.csv"), whole[500:], rtol=0.1)
+    with pytest.raises(GraphtideError, match=r"payments.csv, line 601: the history must end before"):
+        scores("later.csv --history payments.csv")
+
+
 def test_the_manuals_library_example_and_ontology(capsys):
     exec(code_blocks("docs/your-data.md", "python")[0], {})
     assert capsys.readouterr().out == f"{ROWS} payment\n"

@@ -1,152 +1,49 @@
-"""Delimited text: finds the delimiter and the header under any title or comments, and keeps cells as text."""
+"""Delimited text as blocks of rows, whose cells stay text."""
 
-import csv
 import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from graphtide.files.table import FileError, shortened
+from graphtide.files import limits
+from graphtide.files.layout import Layout
+from graphtide.files.table import Block, FileError, shortened
+from graphtide.files.text import Lines
 
-DELIMITERS = ("\t", ";", ",", "|", " ")
-SAMPLE_BYTES = 1 << 18
-SAMPLE_LINES = 200
-MAX_ROW_BYTES = 1 << 22
-MAX_COLUMNS = 2000
-NAMES_BY_WIDTH = {  # as SNAP and KONECT publish their lists
-    2: ("source", "target"),
-    3: ("source", "target", "time"),
-    4: ("source", "target", "weight", "time"),
-}
-REMARK = re.compile(r"\s*($|[#%]|```|sep=.$)")
-LATE_REMARK = re.compile(r"\s*($|[#%](\s|[^,;\t|\d]*$)|```)")  # "#tag,bob" is a broken row, not a comment
-VALUE = re.compile(r"[+-]?\d[\d.,:/eETZ+ -]*")
+LATE_REMARK = r"^\s*([#%](\s|[^,;\t|\d]*$)|```)"  # "#tag,bob" is a broken row, not a comment
+ZEEK_UNSET = ["-", "(empty)"]
+LINE_FEED = ord("\n")
+# Stands for a line break within quotes, so that a line feed always ends a row. Decoded text has none.
+INNER_BREAK = b"\r"
+ONE_BYTE = "\x1f"  # stands for a longer delimiter
 
 
-@dataclass(frozen=True)
-class Layout:
-    delimiter: str
-    names: list[str]
-    skip: int  # lines above the first row of data
-    assumed_names: bool = False
+def delimited_blocks(name: str, pieces: Iterable[Lines], layout: Layout) -> Iterator[Block]:
+    """Columns are named by their position."""
+    delimiter = layout.delimiter if len(layout.delimiter.encode()) == 1 else ONE_BYTE
+    width = len(layout.names) + layout.extra_cells
+    remark = r"^[#%](\s|$)" if delimiter == " " else None
+    if layout.is_zeek:
+        remark = "^#"
+    for text, first in _whole_rows(name, _below_header(pieces, layout, delimiter), delimiter):
+        text, lines, last = _without_filler(text, first, delimiter, width, remark)
+        frame = _parse(name, text, lines, delimiter, width) if len(lines) else pl.DataFrame()
+        yield Block(_finished(frame, text, layout, delimiter) if len(lines) else frame, lines, last)
 
 
-def find_layout(name: str, text: bytes, given_names: Sequence[str], known: Sequence[str]) -> Layout:
-    """`known` are names that only a header would hold."""
-    lines = text[:SAMPLE_BYTES].decode(errors="ignore").split("\n")
-    body = [line for line in lines if not REMARK.match(line)][:SAMPLE_LINES]
-    if not body:
-        raise FileError(f"{name} has no rows of data.")
-    delimiter, width = _delimiter(body)
-    if width > MAX_COLUMNS:
-        raise FileError(f"{name} has {width} columns; the limit is {MAX_COLUMNS}.")
-    wanted = {each.casefold() for each in known}
-    header: tuple[int, list[str]] | None = None
-    first_data = None
-    for number, line in enumerate(lines):
-        cells = _split(line, delimiter)
-        if REMARK.match(line) and not _is_data_despite_its_mark(line, cells, width):
-            continue
-        matches = len(wanted & {cell.casefold() for cell in cells})
-        if len(cells) > 1 and matches > _has_values(cells):  # one match beside a number may be an id
-            header = (number, cells)
-            break
-        if len(cells) >= width and sum(map(bool, cells)) >= min(2, width):
-            if _has_values(cells):
-                first_data = number
-                if sum(map(bool, cells)) > 2 or header:
-                    break
-            elif header is None or sum(map(bool, cells)) > sum(map(bool, header[1])):
-                header, first_data = (number, cells), None
-            if width <= 2:
-                break
-    if header:
-        return Layout(delimiter, list(given_names) or header[1], header[0] + 1)
-    if not given_names and width not in NAMES_BY_WIDTH and width > 1:
-        raise FileError(f"{name}, line {(first_data or 0) + 1}: no header. Name the columns with --names.")
-    names = given_names or NAMES_BY_WIDTH.get(width, ("value",))
-    return Layout(delimiter, list(names), 0, assumed_names=not given_names)
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        line = line.replace("\t", " ").strip()
-    cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
-
-
-def _has_values(cells: list[str]) -> bool:
-    return any(VALUE.fullmatch(cell) for cell in cells)
-
-
-def _is_data_despite_its_mark(line: str, cells: list[str], width: int) -> bool:
-    # A hashtag is a fair id, and "#source,target,time" is a header.
-    return len(cells) == width > 1 and re.match(r"#[^\s#]", line) is not None
-
-
-def _delimiter(lines: list[str]) -> tuple[str, int]:
-    """The delimiter that splits the most lines alike, and into how many cells."""
-    best, best_count = (",", 1), len(lines) / 3
-    for delimiter in DELIMITERS:
-        width, count = Counter(len(_split(line, delimiter)) for line in lines).most_common(1)[0]
-        if width > 1 and count > best_count:
-            best, best_count = (delimiter, width), count
-            if count >= 0.8 * len(lines):
-                break
-    return best
-
-
-def parse(name: str, text: bytes, layout: Layout) -> tuple[pl.DataFrame, np.ndarray]:
-    """The cells below the header in columns named by position, and the line on which each row starts."""
-    start = 0
-    for _ in range(layout.skip):
-        start = text.index(b"\n", start) + 1
-    body = _single_spaced(text[start:]) if layout.delimiter == " " else pa.py_buffer(text).slice(start)
-    if not len(body):
-        raise FileError(f"{name} has no rows of data.")
-    if b'"' in text:
-        body = _tidy_quotes(name, bytes(body), layout)
-    columns = [str(index) for index in range(len(layout.names))]
-    skipped: list[int] = []
-    problems: list[str] = []
-
-    def on_ragged_row(row: pyarrow.csv.InvalidRow) -> str:
-        if LATE_REMARK.match(row.text) or not row.text.strip(layout.delimiter + " "):
-            skipped.append(row.number - 1)
-            return "skip"
-        problems.append(
-            f"{name}, line {layout.skip + row.number}: {shortened(row.text)!r} has "
-            f"{row.actual_columns} cells where {row.expected_columns} are expected."
-        )
-        return "error"
-
-    try:
-        cells = pyarrow.csv.read_csv(
-            pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=columns, use_threads=False, block_size=MAX_ROW_BYTES),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_ragged_row,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
-        )
-    except pa.ArrowInvalid:
-        problems.append(f"{name}: a row is longer than {MAX_ROW_BYTES:,} bytes, or a quote is never closed.")
-        raise FileError(problems[0]) from None
-    frame = pl.DataFrame(cells)
-    lines = np.delete(np.arange(len(frame) + len(skipped), dtype=np.int32), skipped) + layout.skip + 1
-    if b'"' in text:
-        breaks = frame.select(pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))).to_series()
-        lines += (breaks.cum_sum() - breaks).to_numpy().astype(np.int32)
-    is_data = ~frame["0"].is_in(["#", "%"] if layout.delimiter == " " else [])
-    return (frame, lines) if is_data.all() else (frame.filter(is_data), lines[is_data.to_numpy()])
+def _below_header(pieces: Iterable[Lines], layout: Layout, delimiter: str) -> Iterator[Lines]:
+    for text, first in pieces:
+        if first <= layout.skip:
+            text = text[_row_ends(text)[layout.skip - first] :]
+            first = layout.skip + 1
+        if delimiter == " ":
+            text = _single_spaced(text)
+        elif delimiter != layout.delimiter:
+            text = text.replace(layout.delimiter.encode(), delimiter.encode())
+        yield Lines(text, first)
 
 
 def _single_spaced(text: bytes) -> bytes:
@@ -156,17 +53,123 @@ def _single_spaced(text: bytes) -> bytes:
     return text.replace(b" \n", b"\n").replace(b"\n ", b"\n").lstrip(b" ")
 
 
-def _tidy_quotes(name: str, body: bytes, layout: Layout) -> bytes:
-    """Drops spaces before an opening quote, and refuses a quote that would swallow the rows after it."""
-    mark = re.escape(layout.delimiter.encode())
-    quoted = re.compile(rb"(?<![^\n" + mark + rb']) *("(?:[^"]++|"")*+)(" *(?=[\n' + mark + rb"]))?")
+def _row_ends(text: bytes) -> np.ndarray:
+    return np.flatnonzero(np.frombuffer(text, np.uint8) == LINE_FEED) + 1
+
+
+def _whole_rows(name: str, pieces: Iterable[Lines], delimiter: str) -> Iterator[Lines]:
+    """Holds back a row whose quote is still open, and refuses one that would swallow the rows after it."""
+    mark = re.escape(delimiter.encode())
+    quoted = re.compile(rb"(?<![^\n" + mark + rb']) *+("(?:[^"]++|"")*+)(" *(?=[\n' + mark + rb"]))?")
+    held = Lines(b"", 0)
+    open_quote = None
 
     def tidy(match: re.Match[bytes]) -> bytes:
-        if match[2] is None:
-            line = layout.skip + body.count(b"\n", 0, match.start()) + 1
-            raise FileError(
-                f"{name}, line {line}: a quote opens here and does not close at the end of a cell."
-            )
-        return match[1] + b'"'
+        nonlocal open_quote
+        if match[2] is not None:
+            return match[1].replace(b"\n", INNER_BREAK) + b'"'
+        line = first + _breaks(text[: match.start()])
+        open_quote = FileError(
+            f"{name}, line {line}: a quote opens here and does not close at the end of a cell."
+        )
+        if match.end() < len(text) or len(match[1]) > limits.MAX_ROW_BYTES:
+            raise open_quote
+        return match[1].replace(b"\n", INNER_BREAK)
 
-    return quoted.sub(tidy, body)
+    for piece in pieces:
+        text = held.text + piece.text
+        first = held.first if held.text else piece.first
+        open_quote = None
+        rows = quoted.sub(tidy, text) if b'"' in text else text
+        end = rows.rfind(b"\n") + 1
+        held = Lines(rows[end:], first + _breaks(rows[:end]) if open_quote else 0)
+        if open_quote and len(held.text) > 2 * limits.MAX_ROW_BYTES:
+            raise open_quote
+        if end:
+            yield Lines(rows[:end], first)
+    if open_quote:
+        raise open_quote
+
+
+def _breaks(text: bytes) -> int:
+    return text.count(b"\n") + text.count(INNER_BREAK)
+
+
+def _without_filler(
+    text: bytes, first: int, delimiter: str, width: int, remark: str | None
+) -> tuple[bytes, np.ndarray, int]:
+    """The rows that are neither blank nor comments, the line on which each starts, and the last line.
+
+    A comment that splits into as many cells as a row is taken for one, unless it matches `remark`.
+    """
+    characters = np.frombuffer(text, np.uint8)
+    offsets = np.concatenate([[0], _row_ends(text)])
+    lines = np.arange(first, first + len(offsets))
+    if INNER_BREAK in text:
+        lines += np.searchsorted(np.flatnonzero(characters == ord(INNER_BREAK)), offsets)
+    last = int(lines[-1]) - 1
+    lines = lines[:-1].astype(np.uint32)
+    may_start_filler = np.zeros(256, bool)
+    may_start_filler[list(b"\n\t #%`" + delimiter.encode())] = True
+    if not may_start_filler[characters[offsets[:-1]]].any():
+        return text, lines, last
+    rows = pl.Series(pa.LargeStringArray.from_buffers(len(lines), pa.py_buffer(offsets), pa.py_buffer(text)))
+    unquoted = rows.str.replace_all('"[^"]*"', "") if b'"' in text else rows
+    is_ragged = unquoted.str.count_matches(delimiter, literal=True) != width - 1
+    is_filler = (rows.str.strip_chars(f" \t\n{delimiter}") == "") | (
+        is_ragged & rows.str.contains(LATE_REMARK)
+    )
+    if remark:
+        is_filler |= rows.str.contains(remark)
+    is_data = ~is_filler.to_numpy()
+    return characters[np.repeat(is_data, np.diff(offsets))].tobytes(), lines[is_data], last
+
+
+def _parse(name: str, text: bytes, lines: np.ndarray, delimiter: str, width: int) -> pl.DataFrame:
+    columns = [str(index) for index in range(width)]
+    ragged: list[pyarrow.csv.InvalidRow] = []
+
+    def stop_at(row: pyarrow.csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "error"
+
+    try:
+        cells = pyarrow.csv.read_csv(
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(column_names=columns, use_threads=False, block_size=len(text) + 1),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=stop_at
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        if not ragged:
+            raise
+        if (trimmed := _without_empty_ends(text, delimiter, width)) != text:
+            return _parse(name, trimmed, lines, delimiter, width)
+        raise FileError(
+            f"{name}, line {lines[ragged[0].number - 1]}: {shortened(ragged[0].text)!r} has "
+            f"{ragged[0].actual_columns} cells where {width} are expected."
+        ) from None
+    return pl.DataFrame(cells)
+
+
+def _without_empty_ends(text: bytes, delimiter: str, width: int) -> bytes:
+    """Drops the empty cells that a row has beyond `width`."""
+    mark = re.escape(delimiter)
+    cell = rf'(?>"(?:[^"]++|"")*+"|[^{mark}\n]*+)'
+    return re.sub(rf"(?m)^((?:{cell}{mark}){{{width - 1}}}{cell}){mark}[ {mark}]*+$".encode(), rb"\1", text)
+
+
+def _finished(frame: pl.DataFrame, text: bytes, layout: Layout, delimiter: str) -> pl.DataFrame:
+    if INNER_BREAK in text:
+        frame = frame.select(pl.all().str.replace_all(INNER_BREAK.decode(), "\n", literal=True))
+    if delimiter != layout.delimiter:
+        frame = frame.select(pl.all().str.replace_all(delimiter, layout.delimiter, literal=True))
+    if layout.is_zeek:
+        frame = frame.select(pl.all().replace(ZEEK_UNSET, None))
+    if layout.extra_cells:
+        *single, listed = frame.columns[: len(layout.names)]
+        joined = pl.concat_str(frame.columns[len(single) :], separator=",")
+        frame = frame.select(*single, pl.format("[{}]", joined).alias(listed))
+    return frame

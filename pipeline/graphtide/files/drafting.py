@@ -7,7 +7,7 @@ import polars as pl
 
 from graphtide.config.ontology import Columns, EntityType, InteractionType, Ontology, Role, Sort
 from graphtide.files import values
-from graphtide.files.mapping import ENDS, holds_structs, named_columns
+from graphtide.files.mapping import ENDS, holds_structs, is_usual_time, left_out, named_columns
 from graphtide.files.table import Table
 from graphtide_schemas.kinds import DEFAULT_TYPE
 
@@ -20,13 +20,13 @@ MEASURES = re.compile(
     r"amount|amt|price|cost|total|value|weight|count|quantity|qty|bytes|size|length|rating|score|duration"
     r"|seconds|minutes|ms|age|port|year|balance|fee|cents|status|type|kind|category|currency|country|label"
 )
-TIME_WORDS = re.compile(r"time|timestamp|date|datetime|ts|at|when|epoch|created|sent")
+TIME_WORDS = re.compile(r"time|timestamp|date|datetime|ts|at|when|epoch|created|sent|reported|published")
 FEW_VALUES = 8  # a column with no more than these is a category
 ENOUGH_ROWS = 20  # to believe that ids which do not repeat never will
 MANY_ROWS = 10_000  # to believe it of several columns
 
 
-def _says(pattern: re.Pattern[str], column: str) -> bool:
+def says(pattern: re.Pattern[str], column: str) -> bool:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", column)
     return any(pattern.fullmatch(word.lower()) for word in words)
 
@@ -35,10 +35,10 @@ def guess_columns(table: Table, ontology: Ontology) -> tuple[Columns, list[str]]
     """The mapping with its time filled in, and the columns that seem to hold entities, if none is named."""
     columns = ontology.columns
     named = named_columns(table, columns)
-    free = [each for each in table.frame.columns if each not in (*named.values(), *columns.ignore)]
+    free = [each for each in table.frame.columns if each not in (*named.values(), *left_out(table, columns))]
     if named["time"] is None:
-        dated = [each for each in free if _holds_dates(table.frame[each])]
-        time = next(iter(dated or [each for each in free if _says(TIME_WORDS, each)]), None)
+        dated = [each for each in free if holds_dates(table.frame[each])]
+        time = next(iter(dated or [each for each in free if says(TIME_WORDS, each)]), None)
         columns = columns.model_copy(update={"time": time})
         free = [each for each in free if each != time]
     ends = [column for end in ENDS if (column := named.get(end))]
@@ -49,7 +49,17 @@ def guess_columns(table: Table, ontology: Ontology) -> tuple[Columns, list[str]]
     return columns, [each for each in table.frame.columns if each in ends + parties]
 
 
-def _holds_dates(cells: pl.Series) -> bool:
+def holds_times(table: Table, column: str) -> bool:
+    """Whether it holds dates, or has the name of a time and no words."""
+    cells = table.frame[column].drop_nulls()
+    if is_usual_time(column) or holds_dates(cells):
+        return True
+    if cells.is_empty() or cells.dtype.is_nested() or not says(TIME_WORDS, column):
+        return False
+    return cells.n_unique() > 2 and cells.head(100).cast(pl.String).str.contains(r"\d").all()
+
+
+def holds_dates(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return cells.dtype in (pl.Date, pl.Datetime)
     return cells.count() > 0 and cells.head(100).str.contains(r"^\d{1,4}[-/.]\d\d?[-/.]\d{2,4}($|[T ])").all()
@@ -59,16 +69,16 @@ def _holds_ids(table: Table, column: str) -> bool:
     cells = table.frame[column].drop_nulls().head(100_000)
     if cells.dtype == pl.List:
         return not cells.explode().dtype.is_float()
-    if cells.is_empty() or not (cells.dtype == pl.String or cells.dtype.is_integer()) or _holds_dates(cells):
+    if cells.is_empty() or not (cells.dtype == pl.String or cells.dtype.is_integer()) or holds_dates(cells):
         return False
-    if _says(re.compile("ids?"), column):
+    if says(re.compile("ids?"), column):
         return True
     cells = cells.cast(pl.String).str.strip_suffix(".0")
     is_measure = cells.str.contains(r"^(-\d+|-?\d*[.,]\d+|\[.*\]|(?i:true|false))$").any()
     is_prose = cells.str.count_matches(" ").sum() > 2 * len(cells)
-    if is_measure or is_prose or _says(MEASURES, column):
+    if is_measure or is_prose or says(MEASURES, column):
         return False
-    return _says(SIDES, column) or cells.n_unique() > min(FEW_VALUES, len(cells) // 10)
+    return says(SIDES, column) or cells.n_unique() > min(FEW_VALUES, len(cells) // 10)
 
 
 def holds_lists(cells: pl.Series, others: Sequence[pl.Series], columns: Columns) -> bool:
@@ -78,7 +88,7 @@ def holds_lists(cells: pl.Series, others: Sequence[pl.Series], columns: Columns)
     joined = cells.filter(cells.str.contains(columns.list_separator, literal=True))
     if joined.is_empty():
         return False
-    pieces = joined.unique().str.split(columns.list_separator)
+    pieces = _split(joined.unique(), columns.list_separator)
     if "list_separator" in columns.model_fields_set or pieces.list.len().n_unique() > 1:
         return True
     if joined.len() < cells.count() and pieces.list.first().n_unique() > len(pieces) / 2:
@@ -87,9 +97,15 @@ def holds_lists(cells: pl.Series, others: Sequence[pl.Series], columns: Columns)
     return pieces.explode().is_in(whole.implode()).any()
 
 
+def _split(cells: pl.Series, separator: str) -> pl.Series:
+    """A run of separators counts once, so that empty pieces take no memory."""
+    run = rf"(?:{pl.escape_regex(separator)}\s*){{2,}}"
+    return cells.str.replace_all(run, separator.replace("$", "$$")).str.split(separator)
+
+
 def split_lists(cells: pl.Series, separator: str) -> pl.Series:
     if cells.dtype != pl.List:
-        cells = cells.str.split(separator)
+        cells = _split(cells, separator)
     piece = pl.element().str.strip_chars()
     return cells.list.eval(piece.filter(piece != ""))
 
@@ -139,7 +155,7 @@ def declare_interaction(
 
 def _types(ids: dict[str, pl.Series], many: set[str]) -> dict[str, str]:
     """A column's type is its name, unless it names the same entities as an earlier one."""
-    sides = [role for role in ids if _says(SIDES, role)]
+    sides = [role for role in ids if says(SIDES, role)]
     types: dict[str, str] = {}
     for role in ids:
         if role in sides and len(sides) > 1:

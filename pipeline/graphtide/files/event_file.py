@@ -1,6 +1,6 @@
 """A file's events and labels as one source, in time order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,9 @@ class EventFile:
     """An EventSource. A label comes after the events that share its time.
 
     `times` and `kinds` describe each row. `file_rows` is its position among the file's rows of data, which
-    aligns it with a truth file, or -1 for a row of the labels file. `label_positions` gives, for each of
-    those in turn, its position in the labels file.
+    aligns it with a truth file, or -1 for a label or a row of the history. `label_positions` gives, for each
+    label in turn, its position in the labels file. The first `history` rows only build state. `notes` say
+    what was assumed or left out.
     """
 
     def __init__(
@@ -24,18 +25,27 @@ class EventFile:
         ontology: Ontology,
         file_rows: np.ndarray,
         label_positions: np.ndarray,
+        history: Rows | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
-        self.ontology, self.label_positions = ontology, label_positions
+        self.ontology = ontology
+        self.label_positions = label_positions
+        self.notes = notes
         self.stream = events.stream
-        self.times, self.kinds, self.file_rows = events.times, events.kinds, file_rows
-        self._events, self._labels = events, labels
+        self.times = events.times
+        self.kinds = events.kinds
+        self.file_rows = file_rows
+        self._streams = [each for each in (history, events, labels) if each is not None]
+        self._starts = np.cumsum([0, *map(len, self._streams)])
         self._order = np.empty(0, np.int64)
-        if labels is not None:
-            times = np.concatenate([events.times, labels.times])
+        if len(self._streams) > 1:
+            times = np.concatenate([each.times for each in self._streams])
             self._order = np.argsort(times, kind="stable")
             self.times = times[self._order]
-            self.kinds = np.concatenate([events.kinds, labels.kinds])[self._order]
-            self.file_rows = np.concatenate([file_rows, np.full(len(labels), -1)])[self._order]
+            self.kinds = np.concatenate([each.kinds for each in self._streams])[self._order]
+            places = [file_rows if each is events else np.full(len(each), -1) for each in self._streams]
+            self.file_rows = np.concatenate(places)[self._order]
+        self.history = 0 if history is None else int(np.argmax(self.file_rows >= 0))
 
     def __len__(self) -> int:
         return len(self.times)
@@ -45,18 +55,29 @@ class EventFile:
         return self.take(np.arange(offset, end))
 
     def take(self, rows: np.ndarray) -> pa.RecordBatch:
-        if self._labels is None:
-            return self.ontology.anchor_first(self._events.take(rows))
+        if len(self._streams) == 1:
+            return self.ontology.anchor_first(self._streams[0].take(rows))
         rows = self._order[rows]
-        is_label = rows >= len(self._events)
-        parts = [self._events.take(rows[~is_label]), self._labels.take(rows[is_label] - len(self._events))]
-        places = np.where(is_label, len(parts[0]) + np.cumsum(is_label), np.cumsum(~is_label)) - 1
+        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        parts = [
+            stream.take(rows[owners == index] - self._starts[index])
+            for index, stream in enumerate(self._streams)
+        ]
+        places = np.argsort(np.argsort(owners, kind="stable"), kind="stable")
         return self.ontology.anchor_first(pa.concat_batches(parts).take(places))
 
     def batches(self, size: int = 8192) -> Iterator[pa.RecordBatch]:
+        """The rows after the history."""
+        return self._batches(self.history, len(self), size)
+
+    def history_batches(self, size: int = 8192) -> Iterator[pa.RecordBatch]:
+        """For `Engine.replay`."""
+        return self._batches(0, self.history, size)
+
+    def _batches(self, first: int, end: int, size: int) -> Iterator[pa.RecordBatch]:
         # Nesting has a fixed cost, which small batches share.
         step = size * max(1, 8192 // size)
-        for offset in range(0, len(self), step):
-            block = self.slice(offset, step)
+        for offset in range(first, end, step):
+            block = self.slice(offset, min(step, end - offset))
             for start in range(0, len(block), size):
                 yield block.slice(start, size)

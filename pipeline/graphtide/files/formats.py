@@ -1,63 +1,95 @@
-"""Opens a path or a data frame as a Table."""
+"""Opens a path or a data frame as a Table. Files are read in blocks, so that memory follows the real rows."""
 
-import gzip
-import io
-import json
+import lzma
+import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from graphtide.files import delimited
-from graphtide.files.table import FileError, Table
+from graphtide.config.ontology import Columns
+from graphtide.files import limits, text
+from graphtide.files.delimited import delimited_blocks
+from graphtide.files.json_rows import json_blocks
+from graphtide.files.layout import Layout, find_layout
+from graphtide.files.mapping import USUAL_NAMES
+from graphtide.files.parquet import parquet_blocks
+from graphtide.files.table import Block, FileError, Table
 
 Source = Any  # a path, a pandas or polars frame, or an Arrow table
-MAX_TEXT_BYTES = 1 << 31
-MAX_BRACKETS = 2000  # on one line of JSON, which bounds its nesting
+PARQUET = (".parquet", ".pq")
+JSON_LINES = (".jsonl", ".ndjson")
+WORKBOOKS = (".xlsx", ".xlsm")
+OTHER_FORMATS = {
+    (".xls", ".xlsb", ".ods", ".numbers"): "Save it as .xlsx or CSV.",
+    (".tar", ".tgz", ".7z", ".rar", ".zip", *text.COMPRESSIONS): "Unpack it, and name the file to read.",
+    (".avro", ".orc", ".feather", ".arrow", ".pkl", ".db", ".sqlite"): "Save it as Parquet or CSV.",
+}
+UNREADABLE = (
+    *(OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError),
+    *(pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException),
+)
 
 
-def open_table(source: Source, names: Sequence[str] = (), known: Sequence[str] = ()) -> Table:
-    """`names` replace a text file's header, and `known` names help to find it."""
-    if not isinstance(source, str | Path):
-        return _table("The frame", _as_polars(source))
-    path = Path(source)
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+def open_table(source: Source, columns: Columns | None = None, known: Sequence[str] = ()) -> Table:
+    """`columns` says how the file is written, and `known` names help to find a text file's header."""
+    is_path = isinstance(source, str | PathLike)
+    name = "The frame" if not is_path else "Standard input" if str(source) == "-" else str(source)
     try:
-        if suffix in (".parquet", ".pq"):
-            with path.open("rb") as file:
-                return _table(str(path), pl.read_parquet(file))
-        text = _read_text(path)
-    except (OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
-        raise FileError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        return _json_lines(str(path), text)
-    layout = delimited.find_layout(str(path), text, names, known)
-    frame, lines = delimited.parse(str(path), text, layout)
-    del text
-    pa.default_memory_pool().release_unused()  # Arrow would keep what it parsed with, which polars cannot use
-    headings = [layout.names[0].removeprefix("#"), *layout.names[1:]]
-    return _table(str(path), frame, lines, headings, layout)
+        if is_path:
+            return _read(name, Path(source), columns or Columns(), known)
+        frame = _as_polars(source)
+        return _table(name, [Block(frame, np.arange(1, len(frame) + 1, dtype=np.uint32), len(frame))], "row")
+    except UNREADABLE as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise FileError(f"{name}: {cause}") from None
+    finally:
+        pa.default_memory_pool().release_unused()  # Arrow keeps what it parsed with, which polars cannot use
 
 
-def _read_text(path: Path) -> bytes:
-    """UTF-8 with a line feed after every line."""
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        data = file.read(MAX_TEXT_BYTES + 1)
-    if len(data) > MAX_TEXT_BYTES:
-        raise FileError(
-            f"{path} holds more than {MAX_TEXT_BYTES >> 30} GiB of text. Split it, or use Parquet."
-        )
-    try:
-        data = data.decode("utf-8-sig").encode()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise FileError(f"{path}, line {line}: not UTF-8 text. Save the file as CSV in UTF-8.") from None
-    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data if data.endswith(b"\n") else data + b"\n"
+def _read(name: str, path: Path, columns: Columns, known: Sequence[str]) -> Table:
+    if path.suffix.lower() in PARQUET or path.is_dir():
+        return _table(name, parquet_blocks(name, path), "row")
+    with text.unpacked(path) as (file, suffix):
+        is_packed = suffix != path.suffix.lower()
+        for suffixes, advice in OTHER_FORMATS.items():
+            if suffix in suffixes:
+                raise FileError(f"{name}: graphtide does not read this {suffix} file. {advice}")
+        if is_packed and suffix in PARQUET + WORKBOOKS:
+            raise FileError(f"{name} holds a {suffix} file. Unpack it, and name that file.")
+        if suffix in WORKBOOKS:
+            return _sheet(name, file, columns, known)
+        data = text.blocks(name, file, path.stat().st_size if is_packed else None)
+        pieces = text.decoded(name, data, columns.encoding)
+        first = next(pieces)
+        pieces = chain([first], pieces)
+        if suffix in (".json", *JSON_LINES) or first.text.lstrip().startswith((b'{"', b"[{")):
+            return _table(name, json_blocks(name, pieces, columns.records, suffix in JSON_LINES), "line")
+        return _delimited(name, pieces, columns, known, "line")
+
+
+def _sheet(name: str, file: IO[bytes], columns: Columns, known: Sequence[str]) -> Table:
+    from graphtide.files.workbooks import sheet_text  # openpyxl is slow to import
+
+    pieces = text.decoded(name, sheet_text(name, file, columns.sheet), None)
+    return _delimited(name, pieces, columns.model_copy(update={"delimiter": ","}), known, "row")
+
+
+def _delimited(
+    name: str, pieces: Iterator[text.Lines], columns: Columns, known: Sequence[str], unit: str
+) -> Table:
+    lines = text.whole_lines(name, pieces)
+    first = next(lines)
+    if len(first.text) < text.BLOCK_BYTES // 2:  # a last line with no line feed comes in a piece of its own
+        first = text.Lines(first.text + next(lines, text.Lines(b"", 0)).text, first.first)
+    layout = find_layout(name, first.text, columns, known)
+    return _table(name, delimited_blocks(name, chain([first], lines), layout), unit, layout)
 
 
 def _as_polars(source: Source) -> pl.DataFrame:
@@ -65,77 +97,91 @@ def _as_polars(source: Source) -> pl.DataFrame:
         if type(source).__module__.startswith("pandas"):
             return pl.from_pandas(source, include_index=any(source.index.names))
         return source.collect() if isinstance(source, pl.LazyFrame) else pl.DataFrame(source)
-    except (TypeError, ValueError, pa.ArrowException) as error:
+    except (TypeError, ValueError, OverflowError, pa.ArrowException) as error:
         raise FileError(f"The frame cannot be read: {error}") from None
 
 
-def _json_lines(name: str, text: bytes) -> Table:
-    rows = pl.Series([text.decode()]).str.split("\n")[0].str.strip_chars()
-    lines = (rows != "").arg_true().to_numpy() + 1
-    rows = rows.filter(rows != "")
-    if rows.is_empty():
-        raise FileError(f"{name} has no rows of data.")
-    for bad, cause in (
-        (~rows.str.starts_with("{"), "JSON Lines has one whole object on each line"),
-        (rows.str.count_matches(r"[\[{]") > MAX_BRACKETS, f"more than {MAX_BRACKETS} lists and objects"),
-    ):
-        if bad.any():
-            raise FileError(f"{name}, line {lines[bad.arg_true()[0]]}: {cause}.")
-    try:
-        frame = pl.read_ndjson(io.BytesIO(rows.str.join("\n")[0].encode()), infer_schema_length=None)
-    except pl.exceptions.PolarsError as error:
-        for line, row in zip(lines, rows, strict=True):
-            _check_json(f"{name}, line {line}", row)
-        raise FileError(f"{name}: {error}") from None
-    return _table(name, frame, lines)
-
-
-def _check_json(place: str, row: str) -> None:
-    def refuse_constant(constant: str) -> None:
-        raise ValueError(f"{constant} is not a JSON number")
-
-    try:
-        json.loads(row, parse_constant=refuse_constant)
-    except (ValueError, RecursionError) as error:
-        raise FileError(f"{place}: not valid JSON ({getattr(error, 'msg', error)}).") from None
-
-
-def _table(
-    name: str,
-    frame: pl.DataFrame,
-    lines: np.ndarray | None = None,
-    headings: Sequence[str] | None = None,
-    layout: delimited.Layout | None = None,
-) -> Table:
+def _table(name: str, blocks: Iterable[Block], unit: str, layout: Layout | None = None) -> Table:
     """Trims text, opens objects into columns, and drops empty rows and nameless empty columns."""
-    unit = "row" if lines is None else "line"
-    lines = np.arange(1, len(frame) + 1, dtype=np.int32) if lines is None else lines
+    frames = []
+    lines = []
+    titles: set[str] = set()
+    rows = 0
+    values = 0
+    for block in blocks:
+        frame = _flat(name, block.frame)
+        if frame.width:
+            filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+            frames.append(frame if filled.all() else frame.filter(filled))
+            lines.append(block.lines[filled.to_numpy()])
+            titles.update(frame.columns)
+            rows += len(frames[-1])
+            values += sum(cells.count() for cells in frame)
+        limits.check_empty_rows(name, block.passed - rows, rows)
+        limits.check_columns(name, len(titles))
+        limits.check_sparseness(name, rows * len(titles), values)
+    if not rows:
+        raise FileError(f"{name} has no rows of data.")
+    frame = pl.concat(frames, how="diagonal_relaxed").cast({pl.Null: pl.String})
+    headings = [layout.names[0].removeprefix("#"), *layout.names[1:]] if layout else frame.columns
+    frame = _named(name, frame, headings)
+    if layout is None:
+        return Table(name, frame, np.concatenate(lines), unit)
+    return Table(name, frame, np.concatenate(lines), unit, layout.delimiter, layout.assumed_names)
+
+
+def _flat(name: str, frame: pl.DataFrame) -> pl.DataFrame:
     columns: dict[str, pl.Series] = {}
-    for index, (heading, column) in enumerate(zip(headings or frame.columns, frame, strict=True)):
-        for title, cells in _opened(heading.strip(), column):
+    for column in frame:
+        for title, cells in _opened(column.name, column):
             if title in columns:
                 raise FileError(f"{name} has two columns named {title!r}. Rename one.")
-            # A nameless first column is the row index that pandas and R write.
-            if title or (index and cells.is_not_null().any()):
-                columns[title or f"column_{index + 1}"] = cells
-    frame = pl.DataFrame(columns)
-    if frame.width:
-        filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        if not filled.all():
-            frame, lines = frame.filter(filled), lines[filled.to_numpy()]
-    if layout is None:
-        return Table(name, frame, lines, unit)
-    return Table(name, frame, lines, unit, layout.delimiter, layout.assumed_names)
+            columns[title] = cells
+    return pl.DataFrame(columns)
+
+
+def _named(name: str, frame: pl.DataFrame, headings: Sequence[str]) -> pl.DataFrame:
+    """A heading that comes again gets a number: Account, Account_2."""
+    columns: dict[str, pl.Series] = {}
+    for index, (heading, cells) in enumerate(zip(map(str.strip, headings), frame, strict=True)):
+        # A nameless first column is the row index that pandas and R write.
+        if heading in ("", "Unnamed: 0") and not (index and cells.count()):
+            continue
+        title = heading or f"column_{index + 1}"
+        if title in columns and any(title.casefold() in names for names in USUAL_NAMES.values()):
+            raise FileError(f"{name} has two columns named {title!r}. Rename one, or give --names.")
+        number = 1
+        while title in columns:
+            number += 1
+            title = f"{heading}_{number}"
+        columns[title] = cells
+    return pl.DataFrame(columns)
 
 
 def _opened(title: str, cells: pl.Series) -> list[tuple[str, pl.Series]]:
+    if isinstance(cells.dtype, pl.BaseExtension):
+        cells = cells.ext.storage()
     if cells.dtype == pl.Struct:
         prefix = "" if title == "attributes" else f"{title}_"
         return [each for part in cells.struct.unnest() for each in _opened(prefix + part.name, part)]
-    if cells.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null):
+    if cells.dtype == pl.Binary:
+        cells = _binary_as_text(cells)
+    elif cells.dtype == pl.Object:
+        cells = pl.Series([None if each is None else str(each) for each in cells], dtype=pl.String)
+    if cells.dtype in (pl.String, pl.Categorical, pl.Enum):
         cells = cells.cast(pl.String).str.strip_chars().replace("", None)
     elif cells.dtype.is_float():
         cells = cells.fill_nan(None)
     elif cells.dtype == pl.Array:
         cells = cells.arr.to_list()
     return [(title, cells)]
+
+
+def _binary_as_text(cells: pl.Series) -> pl.Series:
+    """Sixteen bytes are a UUID. Other bytes are text if they can be, and else hexadecimal."""
+    if (cells.bin.size() == 16).all():
+        return cells.bin.encode("hex").str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
+    try:
+        return cells.cast(pl.String)
+    except pl.exceptions.ComputeError:
+        return cells.bin.encode("hex")

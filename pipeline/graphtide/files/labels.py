@@ -1,21 +1,33 @@
-"""Label files, which give entities a class or a number, and truth files, which mark anomalous rows."""
+"""Labels, which give entities a class or a number, and truth files, which mark anomalous rows."""
+
+import re
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-import pyarrow.compute as pc
 
-from graphtide.config.ontology import EntityType, Ontology, Target
-from graphtide.files import values
+from graphtide.config.ontology import Columns, Ontology
+from graphtide.files import drafting, values
+from graphtide.files.events import TableEvents
 from graphtide.files.formats import Source, open_table
 from graphtide.files.mapping import USUAL_NAMES
-from graphtide.files.rows import Cells, Rows, arrow
 from graphtide.files.table import FileError, Table
 from graphtide.files.times import read_times
-from graphtide_schemas.columns import PARTICIPANT
-from graphtide_schemas.kinds import DEFAULT_TYPE, MICROSECONDS, NODE, Kind
 
-MOST_NUMBERED_CLASSES = 20  # more distinct whole numbers than these are a quantity
-BLOCK = 1 << 19
+ENTITY_NAMES = ("entity", "id")
+LISTED = "listed"  # the class of every id in a file that gives no other
+NOT_WHEN_KNOWN = re.compile(r"(?i).*(birth|dob|born|expir).*")
+HEADER_ADVICE = "Start the file with: entity,label"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`frame` has a row for each of `table`: entity, type, target, label, number and time."""
+
+    table: Table
+    frame: pl.DataFrame
+    entity_column: str
+    label_column: str | None
 
 
 def read_truth(source: Source) -> np.ndarray:
@@ -35,136 +47,175 @@ def read_labels(source: Source, ontology: Ontology | None = None) -> pl.DataFram
 
     `label` is text, and null withdraws one. `type` and `time` are null where the file gives none.
     """
-    return _labels(_open(source), ontology or Ontology()).drop("number")
+    ontology = ontology or Ontology()
+    return file_labels(open_labels(source, ontology.columns), ontology).frame.drop("number")
 
 
-def _open(source: Source) -> Table:
-    table = open_table(source, known=("entity", "label"))
+def open_labels(source: Source, columns: Columns) -> Table:
+    known = filter(None, ("entity", "label", columns.label_entity, columns.label_column))
+    table = open_table(source, Columns(encoding=columns.encoding), list(known))
     if table.assumed_names:
-        raise FileError(f"{table.name}, line {table.lines[0]}: no header. Start the file with: entity,label")
+        raise table.error(0, f"no header. {HEADER_ADVICE}")
     return table
 
 
-def _labels(table: Table, ontology: Ontology) -> pl.DataFrame:
-    time, kind, target = (table.find(names) for names in (USUAL_NAMES["time"], ["type"], ["target"]))
-    free = [column for column in table.frame.columns if column not in (time, kind, target)]
-    entity = table.find(["entity", "id"]) or next(iter(free), None)
-    free = [column for column in free if column != entity]
-    label = table.find(["label"]) or (free[0] if len(free) == 1 else None)
-    if entity is None or label is None:
-        raise table.lacks("columns 'entity' and 'label'")
+def file_labels(table: Table, ontology: Ontology) -> Labels:
+    columns = ontology.columns
+    label = _given(table, columns.label_column, ["label"])
+    time = (
+        _given(table, columns.label_time, USUAL_NAMES["time"]) if columns.label_time else _time(table, label)
+    )
+    entity = _entity(table, ontology, taken=[label, time])
     table.refuse(entity, table.frame[entity].is_null(), "should name an entity.")
-    if (
-        label.casefold() != "label"
-        and (table.frame[label].cast(pl.String) == label).any()
-        and entity != "entity"
-    ):
-        raise FileError(f"{table.name} seems to have no header. Start it with: entity,label")
-    name = "label" if label.casefold() == "label" else label
-    if name not in ontology.targets and len(ontology.targets) == 1:
-        name = next(iter(ontology.targets))
-    nothing = pl.repeat(None, len(table.frame), dtype=pl.String, eager=True)
-    cells = table.frame[label]
-    return pl.DataFrame(
-        {
-            "entity": values.ids(table, entity),
-            "type": values.ids(table, kind) if kind else nothing,
-            "target": (values.ids(table, target) if target else nothing).fill_null(name),
-            "label": cells.cast(pl.String).str.replace(r"^(-?\d+)\.0$", "$1"),
-            "number": values.as_numbers(table, label, ontology.columns.decimal),
-            "time": read_times(table, time, ontology.columns) if time else nothing.cast(pl.Int64),
-        }
+    is_standard = entity.casefold() in ENTITY_NAMES
+    kind = table.find(["type"], [entity, label]) if is_standard else None
+    free = [each for each in table.frame.columns if each not in (entity, time, kind)]
+    target = table.find(["target"], [entity, label]) if is_standard and len(free) > 1 else None
+    label = label or _only_label(table, [each for each in free if each != target])
+    if label and label.casefold() != "label" and (table.frame[label].cast(pl.String) == label).any():
+        raise FileError(f"{table.name} seems to have no header. {HEADER_ADVICE}")
+    frame = _frame(table, ontology, entity, label, time)
+    if kind:
+        frame = frame.with_columns(type=values.ids(table, kind).fill_null(frame["type"]))
+    if target:
+        frame = frame.with_columns(target=values.ids(table, target).fill_null(frame["target"]))
+    return Labels(table, frame, entity, label)
+
+
+def column_labels(events: TableEvents) -> Labels | None:
+    """The labels in the events' own `label_column`, if they have it. An empty cell is no label."""
+    ontology = events.ontology
+    columns = ontology.columns
+    label = events.table.find([columns.label_column or ""])
+    if label is None:
+        return None
+    entity = labelled_column(events.table, ontology)
+    assert entity, "an event with a label has a role of its own"
+    is_given = values.present(events.table.frame[label].cast(pl.String)).is_not_null()
+    rows = (is_given & events.table.frame[entity].is_not_null()).arg_true().to_numpy()
+    if not len(rows):
+        return None
+    table = events.table.take(rows)
+    time = table.require(columns.label_time) if columns.label_time else None
+    frame = _frame(table, ontology, entity, label, time)
+    if time is None:
+        frame = frame.with_columns(time=events.rows.times[rows])
+    return Labels(table, frame, entity, label)
+
+
+def labelled_column(table: Table, ontology: Ontology) -> str | None:
+    """The column of an events file whose entities its labels are about, unless that is the event itself."""
+    if ontology.columns.label_entity and (given := table.find([ontology.columns.label_entity])):
+        return given
+    types = {column: kind for name, kind in _column_types(ontology).items() if (column := table.find([name]))}
+    target = ontology.targets.get(_target_name(ontology.columns.label_column, ontology))
+    fitting = [
+        column
+        for column, kind in types.items()
+        if (kind == target.entity if target else ontology.is_transient(kind))
+    ]
+    if len(fitting) > 1 or (target and not fitting):
+        choices = " or ".join(f"--label-entity {each}" for each in fitting) or "--label-entity"
+        raise FileError(f"{table.name}: whose label is {ontology.columns.label_column!r}? Give {choices}.")
+    return next(iter(fitting), None)
+
+
+def _column_types(ontology: Ontology) -> dict[str, str]:
+    """Each participant's column of the events file, and its entities' type."""
+    return {
+        ontology.columns.roles.get(name, name): role.type
+        for interaction in ontology.interactions.values()
+        for name, role in interaction.roles.items()
+    }
+
+
+def _given(table: Table, name: str | None, usual: tuple[str, ...] | list[str]) -> str | None:
+    """A model remembers the names in its training labels, and later files may have the usual ones."""
+    if name is None:
+        return table.find(usual)
+    return table.find([name]) or (table.find(["entity"]) and table.find(usual)) or table.require(name)
+
+
+def _entity(table: Table, ontology: Ontology, taken: list[str | None]) -> str:
+    columns = ontology.columns
+    if given := _given(table, columns.label_entity, ENTITY_NAMES):
+        return given
+    types = _column_types(ontology)
+    lasting = [column for column, kind in types.items() if not ontology.is_transient(kind)]
+    once = [columns.event_id or "event_id", *(column for column in types if column not in lasting)]
+    if found := table.find(once, taken):
+        return found
+    parties = [*lasting, columns.source or "source", *filter(None, [columns.target])]
+    shared = [column for name in parties if (column := table.find([name], taken))]
+    if len(shared) > 1:
+        choices = " or ".join(f"--label-entity {each}" for each in shared)
+        raise FileError(f"{table.name}: whose labels are these? Give {choices}.")
+    free = shared or [column for column in table.frame.columns if column not in taken]
+    if not free:
+        raise table.lacks("column of ids", "Name it with --label-entity.")
+    return free[0]
+
+
+def _time(table: Table, label: str | None) -> str | None:
+    """A column of times is never passed over, since its labels would then come early."""
+    timed = [
+        column
+        for column in table.frame.columns
+        if column != label and not NOT_WHEN_KNOWN.fullmatch(column) and drafting.holds_times(table, column)
+    ]
+    if len(timed) > 1:
+        choices = " or ".join(f"--label-time {each}" for each in timed)
+        raise FileError(f"{table.name}: which column says when a label became known? Give {choices}.")
+    return next(iter(timed), None)
+
+
+def _only_label(table: Table, free: list[str]) -> str | None:
+    if len(free) > 1:
+        choices = " or ".join(f"--label-column {each}" for each in free[:8])
+        raise FileError(f"{table.name} has no column 'label'. Give {choices}.")
+    return next(iter(free), None)
+
+
+def _target_name(label: str | None, ontology: Ontology) -> str:
+    name = "label" if label is None or label.casefold() == "label" else label
+    declared = {each.casefold(): each for each in ontology.targets}
+    if name in ontology.targets or (name.casefold() not in declared and len(declared) != 1):
+        return name
+    return declared.get(name.casefold()) or next(iter(ontology.targets))
+
+
+def _frame(
+    table: Table, ontology: Ontology, entity: str, label: str | None, time: str | None
+) -> pl.DataFrame:
+    for column in filter(None, (entity, label)):
+        cells = table.frame[column]
+        table.refuse(column, cells.is_not_null() & cells.dtype.is_nested(), "is a list, not one value.")
+    types = {name.casefold(): kind for name, kind in _column_types(ontology).items()}
+    name = _target_name(label, ontology)
+    if label is None:
+        declared = ontology.targets.get(name)
+        if declared and LISTED not in declared.classes:
+            raise table.lacks("column 'label'", f"Add one, with each entity's {name!r}.")
+        text = pl.lit(LISTED)
+    else:
+        text = pl.lit(table.frame[label].cast(pl.String).str.replace(r"^(-?\d+)\.0$", "$1"))
+    return (
+        values.ids(table, entity)
+        .to_frame("entity")
+        .with_columns(
+            type=pl.lit(types.get(entity.casefold()), pl.String),
+            target=pl.lit(name),
+            label=text,
+            number=values.as_numbers(table, label, ontology.columns.decimal)
+            if label
+            else pl.lit(None, pl.Float64),
+            time=_times(table, time, ontology.columns) if time else pl.lit(None, pl.Int64),
+        )
     )
 
 
-def label_rows(
-    source: Source, delay: float, events: Rows, ontology: Ontology
-) -> tuple[Rows, Table, Ontology]:
-    """The labels as a stream, their table in the same order, and the ontology with their targets.
-
-    A label arrives `delay` seconds after its own time or, if it has none, after its entity's first event.
-    """
-    table = _open(source)
-    labels, seen = _labels(table, ontology), _first_seen(events)
-    targets = dict(ontology.targets)
-    for name in labels["target"].unique(maintain_order=True):
-        own = labels.filter(target=name)
-        targets[name] = targets.get(name) or Target(
-            entity=_entity_type(table, own, seen), classes=_classes(table, own)
-        )
-        _check(table, labels, name, targets[name])
-    types = {name: target.entity for name, target in targets.items()}
-    labels = labels.with_columns(pl.col("type").fill_null(pl.col("target").replace_strict(types)))
-    labels = labels.join(seen, on=["type", "entity"], how="left", maintain_order="left")
-    times = labels["time"].fill_null(labels["first"]).fill_null(int(events.times[0])).to_numpy()
-    order = np.argsort(times, kind="stable")
-    rows = _as_rows(labels[order], times[order] + round(delay * MICROSECONDS), targets)
-    # A stream of their own, so that publishing the file again with labels repeats no event.
-    rows.stream = f"{events.stream}~{rows.digest()[:8]}"
-    entities = {each: EntityType() for each in types.values() if each != DEFAULT_TYPE} | ontology.entities
-    return rows, table.take(order), ontology.model_copy(update={"targets": targets, "entities": entities})
-
-
-def _first_seen(events: Rows) -> pl.DataFrame:
-    parts = []
-    for start in range(0, len(events), BLOCK):
-        rows = np.arange(start, min(start + BLOCK, len(events)))
-        for cells in events.participants:
-            owners, members = cells.members(rows, PARTICIPANT)
-            found = {"type": pl.Series(members.field("type")), "entity": pl.Series(members.field("id"))}
-            part = pl.DataFrame({**found, "first": events.times[rows[owners]]})
-            parts.append(part.unique(["type", "entity"], keep="first"))
-    return pl.concat(parts).group_by("type", "entity").min()
-
-
-def _entity_type(table: Table, labels: pl.DataFrame, seen: pl.DataFrame) -> str:
-    if labels["type"].count():
-        return str(labels["type"].drop_nulls()[0])
-    counts = seen.filter(pl.col("entity").is_in(labels["entity"].implode()))["type"].value_counts(sort=True)
-    if counts.is_empty():
-        raise table.error(
-            0, f"neither {labels['entity'][0]!r} nor any other labelled entity is in the events."
-        )
-    likely = counts.filter(pl.col("count") > 0.9 * counts["count"][0])["type"].sort().to_list()
-    if len(likely) > 1:
-        raise FileError(
-            f"{table.name}: its ids fit the types {' and '.join(likely)} alike. "
-            "Add a column `type`, or declare the target in an ontology."
-        )
-    return str(likely[0])
-
-
-def _classes(table: Table, labels: pl.DataFrame) -> tuple[str, ...]:
-    given = labels.drop_nulls("label")
-    classes, numbers = given["label"].unique().sort(), given["number"]
-    is_quantity = len(classes) > MOST_NUMBERED_CLASSES or (numbers != numbers.floor()).any()
-    if numbers.count() > len(given) / 2 and is_quantity:
-        return ()
-    if classes.is_empty():
-        raise FileError(f"{table.name} gives no entity a label.")
-    if len(classes) == 1:  # such as a list of chargebacks, where silence is the other class
-        return classes[0], f"not {classes[0]}"
-    return tuple(classes)
-
-
-def _check(table: Table, labels: pl.DataFrame, name: str, target: Target) -> None:
-    fits = labels["label"].is_in(target.classes) if target.classes else labels["number"].is_finite()
-    bad = ((labels["target"] == name) & labels["label"].is_not_null() & ~fits.fill_null(False)).arg_true()
-    if len(bad):
-        expected = f"one of {', '.join(target.classes)}" if target.classes else "a number"
-        raise table.error(bad[0], f"the label {labels['label'][bad[0]]!r} of {name!r} is not {expected}.")
-
-
-def _as_rows(labels: pl.DataFrame, times: np.ndarray, targets: dict[str, Target]) -> Rows:
-    is_class = arrow(labels["target"].is_in([name for name, each in targets.items() if each.classes]))
-    return Rows(
-        kinds=np.full(len(labels), Kind.LABEL, np.int8),
-        times=times,
-        start=np.zeros(len(labels), bool),
-        relation=arrow(labels["target"]),
-        participants=[Cells("id", arrow(labels["entity"]), {"role": NODE, "type": arrow(labels["type"])})],
-        attributes=[
-            Cells("text", pc.if_else(is_class, arrow(labels["label"]), None), {"name": "value"}),
-            Cells("number", pc.if_else(is_class, None, arrow(labels["number"])), {"name": "value"}),
-        ],
-    )
+def _times(table: Table, column: str, columns: Columns) -> pl.Series:
+    """Null where the cell is empty."""
+    times = pl.repeat(None, len(table.frame), dtype=pl.Int64, eager=True)
+    rows = table.frame[column].is_not_null().arg_true().to_numpy()
+    return times.scatter(rows, read_times(table.take(rows), column, columns)) if len(rows) else times

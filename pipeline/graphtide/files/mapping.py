@@ -1,9 +1,12 @@
 """Which column is which: what the ontology and the flags say, and else the usual names."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from graphtide.config.ontology import Columns, Ontology
-from graphtide.files.table import Table
+from pydantic import ValidationError
+
+from graphtide.config.ontology import Columns, Ontology, describe
+from graphtide.files.table import FileError, Table
 
 USUAL_NAMES = {
     "time": ("time", "timestamp", "datetime", "date", "ts", "t"),
@@ -33,6 +36,17 @@ class Mapping:
     attributes: list[str]
 
 
+def overridden(ontology: Ontology, **columns: Any) -> Ontology:
+    """With other values for these fields of its `Columns`."""
+    given = ontology.columns.model_dump(exclude_defaults=True)
+    if "source" in columns or "target" in columns:
+        given |= {"roles": {}, "interaction": None}
+    try:
+        return ontology.model_copy(update={"columns": Columns.model_validate(given | columns)})
+    except ValidationError as error:
+        raise FileError(describe(error)) from None
+
+
 def header_names(columns: Columns) -> list[str]:
     """Names by which a header is told from a title."""
     return [*filter(None, [columns.time, *columns.names]), "time", "timestamp", "source", "target"]
@@ -41,13 +55,23 @@ def header_names(columns: Columns) -> list[str]:
 def named_columns(table: Table, columns: Columns) -> dict[str, str | None]:
     """The column for each key of USUAL_NAMES."""
     given = {part: table.require(name) for part in USUAL_NAMES if (name := getattr(columns, part))}
-    taken = [*given.values(), *map(table.require, columns.roles.values()), *_ignored(table, columns)]
+    taken = [*given.values(), *map(table.require, columns.roles.values()), *left_out(table, columns)]
     wanted = [part for part in USUAL_NAMES if not (columns.roles and part in ENDS)]
     return {part: given.get(part) or table.find(USUAL_NAMES[part], taken) for part in wanted}
 
 
-def _ignored(table: Table, columns: Columns) -> list[str | None]:
-    return [table.find([name]) for name in columns.ignore]
+def left_out(table: Table, columns: Columns) -> list[str]:
+    """The columns that are no part of an event: those ignored, and those of its label."""
+    return [*filter(None, (table.find([name]) for name in columns.ignore)), *label_columns(table, columns)]
+
+
+def label_columns(table: Table, columns: Columns) -> list[str]:
+    names = filter(None, (columns.label_column, columns.label_time))
+    return [column for name in names if (column := table.find([name])) and not is_usual_time(column)]
+
+
+def is_usual_time(column: str) -> bool:
+    return column.casefold() in USUAL_NAMES["time"]
 
 
 def resolve(table: Table, ontology: Ontology) -> Mapping:
@@ -67,7 +91,7 @@ def resolve(table: Table, ontology: Ontology) -> Mapping:
     types = {end: column for end in ENDS if end in roles and (column := table.find([f"{end}_type"]))}
     used = {named[part] for part in named if part not in ENDS} | {
         participants,
-        *_ignored(table, ontology.columns),
+        *left_out(table, ontology.columns),
     }
     used |= {*roles.values(), *types.values()}
     if participants:  # as in EVENTS, whose own bookkeeping is made anew

@@ -1,27 +1,25 @@
-"""A table's rows become events: map the columns, sort by time, read the cells and check the result."""
+"""Reads a file with its labels and its history, and completes the ontology from what they hold."""
 
 from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 from pydantic import ValidationError
 
-from graphtide.config.ontology import Columns, Ontology, Sort, describe
-from graphtide.files import drafting, values
+from graphtide.config.ontology import Ontology, describe
+from graphtide.files import drafting, leaks
 from graphtide.files.event_file import EventFile
+from graphtide.files.event_role import EVENT, are_event_ids, with_event_role, with_made_ids
+from graphtide.files.events import TableEvents, attribute_sorts, table_events
 from graphtide.files.formats import Source, open_table
-from graphtide.files.labels import label_rows
-from graphtide.files.mapping import Mapping, header_names, holds_structs, resolve
-from graphtide.files.rows import Cells, Column, Rows, arrow
+from graphtide.files.labels import Labels, column_labels, file_labels, labelled_column, open_labels
+from graphtide.files.mapping import header_names, overridden, resolve
 from graphtide.files.table import FileError, Table
-from graphtide.files.times import read_times
-from graphtide_schemas.kinds import DEFAULT_TYPE, NODE, Kind
-from graphtide_schemas.validation import refusals
-
-OPS = {kind.name.lower(): int(kind) for kind in Kind}
-NODE_KINDS = (Kind.ADD_NODE, Kind.DELETE_NODE, Kind.UPDATE_NODE, Kind.LABEL)
-BLOCK = 1 << 16
+from graphtide.files.targets import PlacedLabels, place_labels
+from graphtide_schemas.kinds import Kind
+from graphtide_schemas.records import to_datetime
 
 
 def read_events(
@@ -31,194 +29,146 @@ def read_events(
     labels: Source | None = None,
     label_delay: float = 0,
     *,
+    history: Source | None = None,
     roles: Sequence[str] = (),
     guess: bool = False,
+    scoring: bool = False,
     **columns: Any,
 ) -> EventFile:
     """Reads a path, or a pandas or polars frame. Raises FileError, naming the line, for any bad row.
 
-    `label_delay` is in seconds. `roles` names the participants' columns as "column" or "column:type", anchor
-    first, and `guess` finds them from the data. `columns` overrides fields of the ontology's `Columns`.
+    `label_delay` is in seconds. `history` holds earlier events, and `labels` covers both. `roles` names the
+    participants' columns as "column" or "column:type", anchor first, and `guess` finds them from the data.
+    `columns` overrides fields of the ontology's `Columns`.
+
+    `scoring` says that the ontology is a trained model's. Its attributes are then taken as they are, and
+    its label column gives labels in `history` only, unless `label_column` is given again.
     """
-    ontology = _overridden(ontology or Ontology(), columns)
-    table = open_table(file, ontology.columns.names, header_names(ontology.columns))
-    for name in columns.get("ignore", ()):
+    ontology = overridden(ontology or Ontology(), **columns)
+    if _is_same_file(file, labels):
+        if not ontology.columns.label_column:
+            raise FileError(f"{file} holds the events themselves. Name their labels with --label-column.")
+        labels = None
+    sources = [file] if history is None else [history, file]
+    tables = [open_table(each, ontology.columns, header_names(ontology.columns)) for each in sources]
+    table = tables[-1]
+    label_table = None if labels is None else open_labels(labels, ontology.columns)
+    for name in (*columns.get("ignore", ()), *columns.get("keep", ())):
         table.require(name)
-    ontology = _with_roles(table, ontology, roles, guess)
-    mapping = resolve(table, ontology)
-    times = read_times(table, mapping.time, ontology.columns)
-    if table.assumed_names:
-        _check_assumed_time(table, mapping.time)
-    order = np.argsort(times, kind="stable")
-    if (times[1:] < times[:-1]).any():
-        table, times = table.take(order), times[order]
-    sorts = _sorts(table, mapping, ontology)
-    undeclared = {name: sort for name, sort in sorts.items() if name not in ontology.attribute_sorts()}
-    ontology = _overridden(ontology, {"attributes": ontology.columns.attributes | undeclared})
-    events = _rows(table, mapping, ontology, times)
-    _check(events, table)
-    late, positions = None, np.flatnonzero(events.kinds == Kind.LABEL)
-    if labels is not None:
-        late, label_table, ontology = label_rows(labels, label_delay, events, ontology)
-        _check(late, label_table)
-        positions = label_table.lines.argsort().argsort()
-    return EventFile(events, late, ontology, order, positions)
+    takes_own_labels = labels is None and (not scoring or "label_column" in columns)
+    if takes_own_labels and ontology.columns.label_column:
+        table.require(ontology.columns.label_column)
+    notes = []
+    if not scoring:
+        named = [each for each in leaks.named_like_labels(table, ontology) if not _is_role(each, roles)]
+        ontology = overridden(ontology, ignore=(*ontology.columns.ignore, *named))
+        notes += [
+            f"Left out {each!r}, whose name suggests a label. If it is known when the event happens, "
+            f"give --keep {each}.{f' To learn it, give --label-column {each}.' * (labels is None)}"
+            for each in named
+        ]
+
+    def read(given: Ontology) -> tuple[list[TableEvents], PlacedLabels | None]:
+        mapped = _with_roles(with_made_ids([table], given)[0], given, roles, guess)
+        return _events_and_labels(tables, mapped, label_table, label_delay, takes_own_labels)
+
+    parts, placed = read(ontology)
+    if placed and not scoring and (found := leaks.leaking_columns(parts[-1], placed)):
+        notes += [_leak_note(table, ontology, column, target) for column, target in found.items()]
+        parts, placed = read(overridden(ontology, ignore=(*ontology.columns.ignore, *found)))
+    events = parts[-1]
+    return EventFile(
+        events.rows,
+        placed.rows if placed else None,
+        placed.ontology if placed else parts[0].ontology,
+        events.places,
+        placed.places if placed else np.flatnonzero(events.rows.kinds == Kind.LABEL),
+        history=parts[0].rows if history is not None else None,
+        notes=notes,
+    )
 
 
-def _overridden(ontology: Ontology, columns: dict[str, Any]) -> Ontology:
-    given = ontology.columns.model_dump(exclude_defaults=True)
-    if "source" in columns or "target" in columns:
-        given |= {"roles": {}, "interaction": None}
-    try:
-        return ontology.model_copy(update={"columns": Columns.model_validate(given | columns)})
-    except ValidationError as error:
-        raise FileError(describe(error)) from None
+def _is_same_file(file: Source, labels: Source) -> bool:
+    if isinstance(file, str | PathLike) and isinstance(labels, str | PathLike):
+        return Path(file).resolve() == Path(labels).resolve()
+    return file is labels
+
+
+def _is_role(column: str, roles: Sequence[str]) -> bool:
+    return any(column.casefold() == each.partition(":")[0].casefold() for each in roles)
+
+
+def _leak_note(table: Table, ontology: Ontology, column: str, target: str) -> str:
+    cause = f"all but equals the label {target!r}"
+    keep = f"If it really is known when the event happens, give --keep {column}."
+    if column in ontology.attribute_sorts():
+        raise FileError(f"{table.name}: the attribute {column!r} {cause}. Give --ignore {column}. {keep}")
+    return f"Left out {column!r}, which {cause}. {keep}"
+
+
+def _events_and_labels(
+    tables: list[Table], ontology: Ontology, labels: Table | None, delay: float, takes_own_labels: bool
+) -> tuple[list[TableEvents], PlacedLabels | None]:
+    """`tables` are any history, then the file."""
+    listed = None if labels is None else file_labels(labels, ontology)
+    if EVENT not in ontology.columns.roles and _labels_name_events(
+        tables, ontology, listed, takes_own_labels
+    ):
+        ontology = with_event_role(tables[-1], ontology)
+    parts: list[TableEvents] = []
+    for table in reversed(with_made_ids(tables, ontology)):
+        parts.insert(0, table_events(table, ontology))
+        ontology = parts[0].ontology
+    if len(parts) > 1:
+        _check_history(*parts)
+    if listed:
+        sources = [listed]
+    else:
+        sources = list(filter(None, map(column_labels, parts if takes_own_labels else parts[:-1])))
+    if not sources:
+        if takes_own_labels and ontology.columns.label_column:
+            raise FileError(f"{tables[-1].name}: the column {ontology.columns.label_column!r} is empty.")
+        return parts, None
+    return parts, place_labels(sources, delay, [each.rows for each in parts], ontology)
+
+
+def _labels_name_events(
+    tables: list[Table], ontology: Ontology, listed: Labels | None, takes_own_labels: bool
+) -> bool:
+    if listed is None:
+        has_labels = takes_own_labels and ontology.columns.label_column is not None
+        return has_labels and labelled_column(tables[-1], ontology) is None
+    return (
+        not ontology.targets and not listed.frame["type"].count() and are_event_ids(listed, tables, ontology)
+    )
+
+
+def _check_history(history: TableEvents, events: TableEvents) -> None:
+    end = int(history.rows.times[-1])
+    start = int(events.rows.times[0])
+    if end > start:
+        raise history.table.error(
+            -1,
+            f"the history must end before the events begin, but this row is at {to_datetime(end)} "
+            f"and they begin at {to_datetime(start)}.",
+        )
 
 
 def _with_roles(table: Table, ontology: Ontology, roles: Sequence[str], guess: bool) -> Ontology:
     """Maps the roles that were named or guessed, and declares their interaction if none has them."""
     if guess:
         columns, guessed = drafting.guess_columns(table, ontology)
-        ontology, roles = ontology.model_copy(update={"columns": columns}), roles or guessed
+        ontology = ontology.model_copy(update={"columns": columns})
+        roles = roles or guessed
     typed = dict((each, "") if table.find([each]) else each.partition(":")[::2] for each in roles)
     if typed:
-        ontology = _overridden(ontology, {"roles": {name: name for name in typed}})
+        ontology = overridden(ontology, roles={name: name for name in typed})
     mapped = set(ontology.columns.roles)
     if mapped <= {role for each in ontology.interactions.values() for role in each.roles}:
         return ontology
     types = {role: kind for role, kind in typed.items() if kind}
-    sorts = _sorts(table, resolve(table, ontology), ontology)
+    sorts = attribute_sorts(table, resolve(table, ontology), ontology)
     try:
         return drafting.declare_interaction(table, ontology, types, sorts)
     except ValidationError as error:
         raise FileError(describe(error)) from None
-
-
-def _check_assumed_time(table: Table, time: str) -> None:
-    """Without a header the time is taken to be last. Some lists put it first, where it dwarfs the ids."""
-    first, last = (
-        table.frame[each].cast(pl.Float64, strict=False) for each in (table.frame.columns[0], time)
-    )
-    if first.has_nulls() or not first.is_sorted() or (first > last).sum() <= len(last) / 2:
-        return
-    if not last.is_sorted() or last[-1] < 1e8 < first[0]:
-        raise table.error(
-            0, "no header, and the time may be the first column. Give --names time,source,target."
-        )
-
-
-def _attribute_names(mapping: Mapping, ontology: Ontology) -> dict[str, str]:
-    """Column to attribute, spelled as the ontology does."""
-    declared = ontology.attribute_sorts()
-    folded = {name.casefold(): name for name in declared if name not in mapping.attributes}
-    return {column: folded.get(column.casefold(), column) for column in mapping.attributes}
-
-
-def _sorts(table: Table, mapping: Mapping, ontology: Ontology) -> dict[str, Sort]:
-    declared = ontology.attribute_sorts()
-    return {
-        name: declared.get(name) or values.sort_of(table, column)
-        for column, name in _attribute_names(mapping, ontology).items()
-        if table.frame[column].count() and not holds_structs(table, column)
-    }
-
-
-def _rows(table: Table, mapping: Mapping, ontology: Ontology, times: np.ndarray) -> Rows:
-    kinds = _kinds(table, mapping.op)
-    relation = _default_relation(mapping, ontology)
-    relations = values.ids(table, mapping.relation).fill_null(relation) if mapping.relation else None
-    rows = Rows(
-        kinds=kinds,
-        times=times,
-        start=np.isin(kinds, (Kind.ADD_NODE, Kind.ADD_EDGE)) & (times == times[0]),
-        relation=relation if relations is None else arrow(relations),
-        participants=_participants(table, mapping, ontology, kinds, relations),
-        attributes=_attributes(table, mapping, ontology),
-        event_ids=arrow(values.ids(table, mapping.event_id).fill_null("")) if mapping.event_id else "",
-    )
-    rows.stream = rows.digest()
-    return rows
-
-
-def _kinds(table: Table, column: str | None) -> np.ndarray:
-    if column is None:
-        return np.full(len(table.frame), Kind.INTERACTION, np.int8)
-    words = table.frame[column].cast(pl.String).str.to_lowercase().str.replace("[- ]", "_")
-    numbered = {str(kind): kind for kind in OPS.values()} if column == "kind" else {}
-    kinds = words.replace_strict(OPS | numbered, default=None, return_dtype=pl.Int8)
-    advice = f"If the column is a kind of interaction, give --relation {column}."
-    table.refuse(column, kinds.is_null(), f"is not one of {', '.join(OPS)}. {advice}")
-    return kinds.to_numpy()
-
-
-def _default_relation(mapping: Mapping, ontology: Ontology) -> str:
-    if ontology.columns.interaction is not None or not mapping.roles:
-        return ontology.columns.interaction or ""
-    fitting = [name for name, each in ontology.interactions.items() if set(mapping.roles) <= set(each.roles)]
-    return fitting[0] if len(fitting) == 1 and not mapping.op else ""
-
-
-def _participants(
-    table: Table, mapping: Mapping, ontology: Ontology, kinds: np.ndarray, relations: pl.Series | None
-) -> list[Cells]:
-    if mapping.participants:
-        return [_structs(table, mapping.participants, {"role", "type", "id"})]
-    ids = {role: values.ids(table, column) for role, column in mapping.roles.items()}
-    is_node = pl.Series(np.isin(kinds, NODE_KINDS))
-    if list(ids) == ["source", "target"]:
-        table.refuse(mapping.roles["source"], ids["source"].is_null(), "should name an entity.")
-        table.refuse(mapping.roles["target"], ids["target"].is_null() & ~is_node, "should name an entity.")
-        table.refuse(
-            mapping.roles["target"], ids["target"].is_not_null() & is_node, "should be empty for a node."
-        )
-    relation = _default_relation(mapping, ontology)
-    if relation in ontology.interactions and relations is None:
-        anchor = ontology.interactions[relation].anchor
-        if anchor in ids:
-            table.refuse(mapping.roles[anchor], ids[anchor].is_null(), "should name an entity.")
-            ids = {anchor: ids[anchor]} | ids
-    participants = []
-    for role, cells in ids.items():
-        declared = {
-            name: each.roles[role] for name, each in ontology.interactions.items() if role in each.roles
-        }
-        many = cells.dtype == pl.List or any(each.many for each in declared.values())
-        many = many or (not declared and drafting.holds_lists(cells, list(ids.values()), ontology.columns))
-        types = {name: each.type for name, each in declared.items()}
-        kind: Column = types.get(relation, DEFAULT_TYPE)
-        if role in mapping.types:
-            kind = arrow(values.ids(table, mapping.types[role]).fill_null(kind))
-        elif relations is not None and types:
-            kind = arrow(relations.replace_strict(types, default=kind))
-        cells = drafting.split_lists(cells, ontology.columns.list_separator) if many else cells
-        roles = arrow(is_node.replace_strict({True: NODE, False: role})) if is_node.any() else role
-        participants.append(Cells("id", arrow(cells), {"role": roles, "type": kind}, many))
-    return participants
-
-
-def _attributes(table: Table, mapping: Mapping, ontology: Ontology) -> list[Cells]:
-    sorts = ontology.attribute_sorts()
-    attributes = []
-    for column, name in _attribute_names(mapping, ontology).items():
-        if holds_structs(table, column):
-            attributes.append(_structs(table, column, {"name", "number", "boolean", "text", "vector"}))
-        elif table.frame[column].count():
-            read = values.attribute(table, column, sorts[name], ontology.columns.decimal)
-            attributes.append(Cells(sorts[name], arrow(read), {"name": name}))
-    return attributes
-
-
-def _structs(table: Table, column: str, fields: set[str]) -> Cells:
-    cells = table.frame[column]
-    if set(cells.explode().struct.fields) != fields:
-        raise FileError(
-            f"{table.name}: the objects in column {column!r} need the keys {', '.join(sorted(fields))}."
-        )
-    return Cells(None, arrow(cells), {}, many=True)
-
-
-def _check(rows: Rows, table: Table) -> None:
-    """Refuses now what a worker would refuse, so that a file is either taken whole or not at all."""
-    for start in range(0, len(rows), BLOCK):
-        for row, reason in refusals(rows.take(np.arange(start, min(start + BLOCK, len(rows))))):
-            raise table.error(start + row, reason)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,14 @@ from graphtide_schemas.errors import GraphtideError
 
 class FileError(GraphtideError):
     """A file cannot be read as it is."""
+
+
+class Block(NamedTuple):
+    """Some of a file's rows."""
+
+    frame: pl.DataFrame
+    lines: np.ndarray  # on which each row starts, counted from 1
+    passed: int  # the file's rows up to here, blank ones included
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,27 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from graphtide.config.options import Preset
-from graphtide_workers.cli.inputs import Config, File, FileFlags, prepare_models, seconds, with_file_flags
+from graphtide_workers.cli.inputs import (
+    Config,
+    File,
+    FileFlags,
+    History,
+    prepare_models,
+    seconds,
+    with_file_flags,
+)
 from graphtide_workers.cli.terminal import note, print_table, progress_bars
 
 if TYPE_CHECKING:
     from graphtide.evaluation import Evaluation
+    from graphtide.files import EventFile
 
 
 @with_file_flags
 def evaluate(
     file: File,
     flags: FileFlags,
+    history: History = None,
     truth: Annotated[
         Path | None, typer.Option(metavar="FILE", help="0 or 1 for each row of FILE: is it an anomaly?")
     ] = None,
@@ -57,7 +67,9 @@ def evaluate(
         raise typer.BadParameter("name an .html file in a folder that exists", param_hint="--report")
     prepare_models(config)
     start = _share_or_date(test_from)
-    events = flags.read(file)
+    events = flags.read(file, history=history)
+    if events.history:
+        start = _start_after_history(events, start)
     with progress_bars() as progress:
         results = evaluation.evaluate(
             events,
@@ -84,6 +96,18 @@ def _share_or_date(text: str) -> float | datetime:
         return float(text) if text.replace(".", "", 1).isdecimal() else datetime.fromisoformat(text)
     except ValueError:
         raise typer.BadParameter("write it like 0.85 or 2026-05-01", param_hint="--test-from") from None
+
+
+def _start_after_history(events: "EventFile", start: float | datetime) -> datetime:
+    """A share counts FILE's own events, and 0 tests on them all."""
+    from graphtide.evaluation.timeline import CannotEvaluate, start_of_test
+    from graphtide_schemas.records import to_datetime
+
+    times = events.times[events.file_rows >= 0]
+    first = start_of_test(times, start) if start else int(times[0])
+    if first < times[0]:
+        raise CannotEvaluate("the test period starts within the history: move --test-from into the file")
+    return to_datetime(first)
 
 
 def _print_measures(results: "Evaluation") -> None:

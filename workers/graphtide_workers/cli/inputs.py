@@ -10,15 +10,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.cli.terminal import note
 
 if TYPE_CHECKING:
     from graphtide.config.ontology import Ontology
     from graphtide.config.settings import Settings
     from graphtide.files import EventFile
 
-FILE_HELP = "Events as CSV (gzipped too), Parquet or JSON Lines."
+FILE_HELP = "Events as CSV, JSON, Parquet or Excel; compressed too. - is standard input."
 File = Annotated[Path, typer.Argument(metavar="FILE", help=FILE_HELP, show_default=False)]
 Bootstrap = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Kafka. Default: 127.0.0.1:9092.")]
+History = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Earlier events, which only build state. --labels covers them too."),
+]
 Config = Annotated[
     Path | None,
     typer.Option("--config", "-c", help="Settings as TOML. GRAPHTIDE_* variables override it."),
@@ -34,6 +39,9 @@ class FileFlags:
     ontology: Annotated[Path | None, _flag("TOML", "Types and columns, as `graphtide init` drafts.")] = None
     labels: Annotated[Path | None, _flag("FILE", "Labels: entity, label and optionally time.")] = None
     label_delay: Annotated[str, _flag("SPAN", "How late a label comes, such as 90s or 7d.")] = "0"
+    label_column: Annotated[str | None, _flag("COLUMN", "The label: in --labels, or else in FILE.")] = None
+    label_entity: Annotated[str | None, _flag("COLUMN", "Whose label it is.")] = None
+    label_time: Annotated[str | None, _flag("COLUMN", "When the label became known.")] = None
     time: Annotated[str | None, _flag("COLUMN", "When the event happened.", "--time")] = None
     source: Annotated[str | None, _flag("COLUMN", "Who acted.")] = None
     target: Annotated[str | None, _flag("COLUMN", "The other party.")] = None
@@ -45,14 +53,23 @@ class FileFlags:
     relation: Annotated[str | None, _flag("COLUMN", "An edge's relation or interaction's type.")] = None
     event_id: Annotated[str | None, _flag("COLUMN", "Your own id for each event.")] = None
     ignore: Annotated[list[str] | None, _flag("COLUMN", "Not an attribute. May be repeated.")] = None
+    keep: Annotated[
+        list[str] | None, _flag("COLUMN", "An attribute, though it looks like a label. May be repeated.")
+    ] = None
     names: Annotated[str | None, _flag("A,B,C", "Column names for a file without a header.")] = None
     list_separator: Annotated[str | None, _flag("TEXT", "Between the ids in one cell. Default: |")] = None
     time_unit: Annotated[str | None, _flag("s|ms|us|ns", "Of numeric times. Default: by their size.")] = None
     time_format: Annotated[str | None, _flag("FORMAT", "Of other dates, such as %d/%m/%Y.")] = None
     time_zone: Annotated[str | None, _flag("ZONE", "Of dates that name none. Default: UTC.")] = None
     decimal: Annotated[str | None, _flag(".|,", "The decimal mark, where it is ambiguous.")] = None
+    encoding: Annotated[str | None, _flag("NAME", "Such as cp1252 or utf-16. Default: UTF-8.")] = None
+    delimiter: Annotated[str | None, _flag("TEXT", "Between cells. Default: found from the rows.")] = None
+    records: Annotated[str | None, _flag("KEY", "The list in a JSON document that holds the rows.")] = None
+    sheet: Annotated[str | None, _flag("NAME", "The sheet of a workbook that holds the rows.")] = None
 
-    def read(self, file: Path, fallback: "Ontology | None" = None, guess: bool = False) -> "EventFile":
+    def read(
+        self, file: Path, fallback: "Ontology | None" = None, guess: bool = False, history: Path | None = None
+    ) -> "EventFile":
         """`fallback`, such as a model's ontology, serves when --ontology is not given."""
         from graphtide.config.ontology import Ontology
         from graphtide.files import read_events
@@ -62,7 +79,13 @@ class FileFlags:
         columns["label_delay"] = seconds(self.label_delay)
         if self.names:
             columns["names"] = self.names.split(",")
-        return read_events(file, ontology, roles=columns.pop("role", ()), guess=guess, **columns)
+        roles = columns.pop("role", ())
+        events = read_events(
+            file, ontology, history=history, roles=roles, guess=guess, scoring=fallback is not None, **columns
+        )
+        for each in events.notes:
+            note(each)
+        return events
 
 
 def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:

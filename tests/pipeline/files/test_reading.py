@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 from graphtide import simulate
 from graphtide.config.ontology import Ontology
-from graphtide.files import FileError, formats, read_events, read_labels, read_truth
+from graphtide.files import FileError, limits, read_events, read_labels, read_truth
 from graphtide_schemas.codec import decode_events, encode_events
 from graphtide_schemas.columns import EVENTS
 from graphtide_schemas.kinds import Kind
+from tests.support.files import attributes, ids
 
 SECOND = 1_000_000
 ROWS = [("007", "NA", 1.5, 1700000000), ("NA", "#tag", -2.25, 1700000060), ("7", "007", 1234.5, 1700003600)]
@@ -24,29 +25,9 @@ BODY = "007,NA,1.5,1700000000\nNA,#tag,-2.25,1700000060\n7,007,1234.5,1700003600
 CLEAN = "source,target,weight,time\n" + BODY
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="events.csv"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return save
-
-
 def with_times(*times):
     rows = zip(ROWS, times, strict=True)
     return "source,target,weight,time\n" + "".join(f'{a},{b},{w},"{time}"\n' for (a, b, w, _), time in rows)
-
-
-def ids(events):
-    return [[each["id"] for each in row] for row in events.slice()["participants"].to_pylist()]
-
-
-def attributes(events):
-    return [
-        {each.pop("name"): next(value for value in each.values() if value is not None) for each in row}
-        for row in events.slice()["attributes"].to_pylist()
-    ]
 
 
 def test_rows_become_interactions_with_text_ids(saved):
@@ -153,7 +134,7 @@ def test_broken_containers_are_refused(saved, monkeypatch):
     ]:
         with pytest.raises(FileError, match=message):
             read_events(saved(content, name))
-    monkeypatch.setattr(formats, "MAX_TEXT_BYTES", 10_000)
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 10_000)
     with pytest.raises(FileError, match="Split it"):
         read_events(saved(gzip.compress(CLEAN.encode() * 1000), "e.csv.gz"))
 

@@ -1,0 +1,175 @@
+"""A table's rows become events: sort by time, read the cells and check the result."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from graphtide.config.ontology import Ontology, Sort
+from graphtide.files import drafting, values
+from graphtide.files.mapping import Mapping, holds_structs, overridden, resolve
+from graphtide.files.rows import Cells, Column, Rows, arrow
+from graphtide.files.table import FileError, Table
+from graphtide.files.times import read_times
+from graphtide_schemas.kinds import DEFAULT_TYPE, NODE, Kind
+from graphtide_schemas.validation import refusals
+
+OPS = {kind.name.lower(): int(kind) for kind in Kind}
+NODE_KINDS = (Kind.ADD_NODE, Kind.DELETE_NODE, Kind.UPDATE_NODE, Kind.LABEL)
+BLOCK = 1 << 16
+
+
+@dataclass(frozen=True)
+class TableEvents:
+    rows: Rows
+    table: Table  # in the order of `rows`
+    places: np.ndarray  # of each row, in the file
+    mapping: Mapping
+    ontology: Ontology  # with the sort of every attribute
+
+
+def table_events(table: Table, ontology: Ontology) -> TableEvents:
+    mapping = resolve(table, ontology)
+    times = read_times(table, mapping.time, ontology.columns)
+    if table.assumed_names:
+        _check_assumed_time(table, mapping.time)
+    places = np.argsort(times, kind="stable")
+    if (times[1:] < times[:-1]).any():
+        table = table.take(places)
+        times = times[places]
+    sorts = attribute_sorts(table, mapping, ontology)
+    undeclared = {name: sort for name, sort in sorts.items() if name not in ontology.attribute_sorts()}
+    ontology = overridden(ontology, attributes=ontology.columns.attributes | undeclared)
+    rows = _rows(table, mapping, ontology, times)
+    check(rows, table)
+    return TableEvents(rows, table, places, mapping, ontology)
+
+
+def _check_assumed_time(table: Table, time: str) -> None:
+    """Without a header the time is taken to be last. Some lists put it first, where it dwarfs the ids."""
+    first, last = (
+        table.frame[each].cast(pl.Float64, strict=False) for each in (table.frame.columns[0], time)
+    )
+    if first.has_nulls() or not first.is_sorted() or (first > last).sum() <= len(last) / 2:
+        return
+    if not last.is_sorted() or last[-1] < 1e8 < first[0]:
+        raise table.error(
+            0, "no header, and the time may be the first column. Give --names time,source,target."
+        )
+
+
+def _attribute_names(mapping: Mapping, ontology: Ontology) -> dict[str, str]:
+    """Column to attribute, spelled as the ontology does."""
+    declared = ontology.attribute_sorts()
+    folded = {name.casefold(): name for name in declared if name not in mapping.attributes}
+    return {column: folded.get(column.casefold(), column) for column in mapping.attributes}
+
+
+def attribute_sorts(table: Table, mapping: Mapping, ontology: Ontology) -> dict[str, Sort]:
+    declared = ontology.attribute_sorts()
+    return {
+        name: declared.get(name) or values.sort_of(table, column)
+        for column, name in _attribute_names(mapping, ontology).items()
+        if table.frame[column].count() and not holds_structs(table, column)
+    }
+
+
+def _rows(table: Table, mapping: Mapping, ontology: Ontology, times: np.ndarray) -> Rows:
+    kinds = _kinds(table, mapping.op)
+    relation = default_relation(mapping, ontology)
+    relations = values.ids(table, mapping.relation).fill_null(relation) if mapping.relation else None
+    rows = Rows(
+        kinds=kinds,
+        times=times,
+        start=np.isin(kinds, (Kind.ADD_NODE, Kind.ADD_EDGE)) & (times == times[0]),
+        relation=relation if relations is None else arrow(relations),
+        participants=_participants(table, mapping, ontology, kinds, relations),
+        attributes=_attributes(table, mapping, ontology),
+        event_ids=arrow(values.ids(table, mapping.event_id).fill_null("")) if mapping.event_id else "",
+    )
+    rows.stream = rows.digest()
+    return rows
+
+
+def _kinds(table: Table, column: str | None) -> np.ndarray:
+    if column is None:
+        return np.full(len(table.frame), Kind.INTERACTION, np.int8)
+    words = table.frame[column].cast(pl.String).str.to_lowercase().str.replace("[- ]", "_")
+    numbered = {str(kind): kind for kind in OPS.values()} if column == "kind" else {}
+    kinds = words.replace_strict(OPS | numbered, default=None, return_dtype=pl.Int8)
+    advice = f"If the column is a kind of interaction, give --relation {column}."
+    table.refuse(column, kinds.is_null(), f"is not one of {', '.join(OPS)}. {advice}")
+    return kinds.to_numpy()
+
+
+def default_relation(mapping: Mapping, ontology: Ontology) -> str:
+    if ontology.columns.interaction is not None or not mapping.roles:
+        return ontology.columns.interaction or ""
+    fitting = [name for name, each in ontology.interactions.items() if set(mapping.roles) <= set(each.roles)]
+    return fitting[0] if len(fitting) == 1 and not mapping.op else ""
+
+
+def _participants(
+    table: Table, mapping: Mapping, ontology: Ontology, kinds: np.ndarray, relations: pl.Series | None
+) -> list[Cells]:
+    if mapping.participants:
+        return [_structs(table, mapping.participants, {"role", "type", "id"})]
+    ids = {role: values.ids(table, column) for role, column in mapping.roles.items()}
+    is_node = pl.Series(np.isin(kinds, NODE_KINDS))
+    if list(ids) == ["source", "target"]:
+        table.refuse(mapping.roles["source"], ids["source"].is_null(), "should name an entity.")
+        table.refuse(mapping.roles["target"], ids["target"].is_null() & ~is_node, "should name an entity.")
+        table.refuse(
+            mapping.roles["target"], ids["target"].is_not_null() & is_node, "should be empty for a node."
+        )
+    relation = default_relation(mapping, ontology)
+    if relation in ontology.interactions and relations is None:
+        anchor = ontology.interactions[relation].anchor
+        if anchor in ids:
+            table.refuse(mapping.roles[anchor], ids[anchor].is_null(), "should name an entity.")
+            ids = {anchor: ids[anchor]} | ids
+    participants = []
+    for role, cells in ids.items():
+        declared = {
+            name: each.roles[role] for name, each in ontology.interactions.items() if role in each.roles
+        }
+        many = cells.dtype == pl.List or any(each.many for each in declared.values())
+        many = many or (not declared and drafting.holds_lists(cells, list(ids.values()), ontology.columns))
+        types = {name: each.type for name, each in declared.items()}
+        kind: Column = types.get(relation, DEFAULT_TYPE)
+        if role in mapping.types:
+            kind = arrow(values.ids(table, mapping.types[role]).fill_null(kind))
+        elif relations is not None and types:
+            kind = arrow(relations.replace_strict(types, default=kind))
+        cells = drafting.split_lists(cells, ontology.columns.list_separator) if many else cells
+        roles = arrow(is_node.replace_strict({True: NODE, False: role})) if is_node.any() else role
+        participants.append(Cells("id", arrow(cells), {"role": roles, "type": kind}, many))
+    return participants
+
+
+def _attributes(table: Table, mapping: Mapping, ontology: Ontology) -> list[Cells]:
+    sorts = ontology.attribute_sorts()
+    attributes = []
+    for column, name in _attribute_names(mapping, ontology).items():
+        if holds_structs(table, column):
+            attributes.append(_structs(table, column, {"name", "number", "boolean", "text", "vector"}))
+        elif table.frame[column].count():
+            read = values.attribute(table, column, sorts[name], ontology.columns.decimal)
+            attributes.append(Cells(sorts[name], arrow(read), {"name": name}))
+    return attributes
+
+
+def _structs(table: Table, column: str, fields: set[str]) -> Cells:
+    cells = table.frame[column]
+    if set(cells.explode().struct.fields) != fields:
+        raise FileError(
+            f"{table.name}: the objects in column {column!r} need the keys {', '.join(sorted(fields))}."
+        )
+    return Cells(None, arrow(cells), {}, many=True)
+
+
+def check(rows: Rows, table: Table) -> None:
+    """Refuses now what a worker would refuse, so that a file is either taken whole or not at all."""
+    for start in range(0, len(rows), BLOCK):
+        for row, reason in refusals(rows.take(np.arange(start, min(start + BLOCK, len(rows))))):
+            raise table.error(start + row, reason)

@@ -1,0 +1,96 @@
+"""Finds attributes that give the label away, from which a model would learn nothing else."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from graphtide.config.ontology import Ontology, Target
+from graphtide.files.events import TableEvents
+from graphtide.files.mapping import left_out
+from graphtide.files.table import Table
+from graphtide.files.targets import PlacedLabels
+from graphtide_schemas.columns import PARTICIPANT
+
+LABEL_NAME = re.compile(
+    r"(?i)(is[_ ]?)?(flagged[_ ]?)?(fraud(ulent)?|laundering|chargeback|anomal(y|ous)|attack|malicious)"
+    r"([_ ]?flag)?|.*label"
+)
+FEW_VALUES = 20  # beyond the number of classes; more than these, and only an empty or zero cell tells
+MISTAKES_LEFT = 0.2  # of those made by always guessing the commonest class
+CORRELATION = 0.99  # with a numeric label
+FEWEST_LABELS = 10
+
+
+def named_like_labels(table: Table, ontology: Ontology) -> list[str]:
+    """Columns such as isFraud that the ontology does not account for."""
+    columns = ontology.columns
+    mapped = (columns.time, columns.source, columns.target, columns.op, columns.relation, columns.event_id)
+    names = [*filter(None, mapped), *columns.roles.values(), *columns.keep, *ontology.attribute_sorts()]
+    taken = {name.casefold() for name in (*names, *left_out(table, columns))}
+    return [
+        cells.name
+        for cells in table.frame
+        if LABEL_NAME.fullmatch(cells.name)
+        and cells.name.casefold() not in taken
+        and cells.count()
+        and cells.n_unique() <= FEW_VALUES
+    ]
+
+
+def leaking_columns(events: TableEvents, labels: PlacedLabels) -> dict[str, str]:
+    """Each attribute's column that all but equals a label, and that label's target."""
+    kept = {name.casefold() for name in events.ontology.columns.keep}
+    columns = [each for each in events.mapping.attributes if each.casefold() not in kept]
+    leaks = {}
+    for name, target in labels.ontology.targets.items() if columns else ():
+        own = labels.frame.filter(target=name).unique("entity", keep="last")
+        is_list = own["label"].n_unique() == 1  # such as chargebacks, where silence is the other class
+        for known in _labelled_rows(events, own, target, is_list):
+            for column in columns:
+                cells = events.table.frame[column].gather(known["row"])
+                if column.casefold() == name.casefold() or _tells(cells, known, target):
+                    leaks[column] = name
+    return leaks
+
+
+def _labelled_rows(
+    events: TableEvents, labels: pl.DataFrame, target: Target, with_unlabelled: bool
+) -> Iterator[pl.DataFrame]:
+    """For each role, the first row of each labelled entity, beside its label."""
+    for cells in events.rows.participants:
+        if isinstance(kind := cells.beside.get("type"), str) and kind != target.entity:
+            continue
+        rows, members = cells.members(np.arange(len(events.rows)), PARTICIPANT)
+        found = pl.DataFrame({"row": rows, "type": members.field("type"), "entity": members.field("id")})
+        firsts = found.filter(type=target.entity).unique("entity", keep="first")
+        known = firsts.join(labels, on="entity", how="left" if with_unlabelled else "inner")
+        if len(known) >= FEWEST_LABELS:
+            yield known
+
+
+def _tells(cells: pl.Series, known: pl.DataFrame, target: Target) -> bool:
+    if cells.dtype.is_nested():
+        return False
+    numbers = cells.cast(pl.String).cast(pl.Float64, strict=False)
+    if not target.classes:
+        pairs = pl.DataFrame({"cell": numbers, "label": known["number"]}).drop_nulls()
+        correlation = pairs.select(pl.corr("cell", "label").fill_nan(0)).item() or 0
+        return len(pairs) > len(known) / 2 and abs(correlation) > CORRELATION
+    if cells.n_unique() > FEW_VALUES + len(target.classes):
+        cells = pl.select(pl.when(cells.is_not_null()).then((numbers == 0).fill_null(False))).to_series()
+    pairs = pl.DataFrame({"cell": cells, "label": known["label"].fill_null("")})
+    commonest = pairs["label"].mode()[0]
+    blind = (pairs["label"] != commonest).sum()
+    return blind > 0 and _mistakes(pairs, commonest) <= MISTAKES_LEFT * blind
+
+
+def _mistakes(pairs: pl.DataFrame, commonest: str) -> int:
+    """How many labels are missed by a vote among the other rows with the same cell."""
+    votes = pl.col("len")
+    counts = pairs.group_by("cell", "label").len()
+    rival = votes.top_k(2).sum().over("cell") - votes.max().over("cell")
+    is_alone = votes.sum().over("cell") == 1
+    is_right = pl.when(is_alone).then(pl.col("label") == commonest).otherwise(votes > rival + 1)
+    return int(counts.select(votes.filter(~is_right).sum()).item())
