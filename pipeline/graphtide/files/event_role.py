@@ -49,7 +49,9 @@ def with_event_role(table: Table, ontology: Ontology) -> Ontology:
     }
     name = default_relation(mapping, ontology) or "interaction"
     usual = ontology.interactions.get(name) or InteractionType(roles=roles, anchor=next(iter(roles)))
-    relations = values.ids(table, mapping.relation).drop_nulls().unique().sort() if mapping.relation else []
+    relations = (
+        values.ids(table, mapping.relation).drop_nulls().unique().sort().to_list() if mapping.relation else []
+    )
     interactions = dict(ontology.interactions)
     for relation in (name, *relations):
         declared = interactions.get(relation, usual)

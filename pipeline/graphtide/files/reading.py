@@ -64,7 +64,7 @@ def read_events(
         ontology = overridden(ontology, ignore=(*ontology.columns.ignore, *named))
         notes += [
             f"Left out {each!r}, whose name suggests a label. If it is known when the event happens, "
-            f"give --keep {each}.{f' To learn it, give --label-column {each}.' * (labels is None)}"
+            f"give --keep-column {each}.{f' To learn it, give --label-column {each}.' * (labels is None)}"
             for each in named
         ]
 
@@ -100,7 +100,7 @@ def _is_role(column: str, roles: Sequence[str]) -> bool:
 
 def _leak_note(table: Table, ontology: Ontology, column: str, target: str) -> str:
     cause = f"all but equals the label {target!r}"
-    keep = f"If it really is known when the event happens, give --keep {column}."
+    keep = f"If it really is known when the event happens, give --keep-column {column}."
     if column in ontology.attribute_sorts():
         raise FileError(f"{table.name}: the attribute {column!r} {cause}. Give --ignore {column}. {keep}")
     return f"Left out {column!r}, which {cause}. {keep}"

@@ -53,7 +53,7 @@ class FileFlags:
     relation: Annotated[str | None, _flag("COLUMN", "An edge's relation or interaction's type.")] = None
     event_id: Annotated[str | None, _flag("COLUMN", "Your own id for each event.")] = None
     ignore: Annotated[list[str] | None, _flag("COLUMN", "Not an attribute. May be repeated.")] = None
-    keep: Annotated[
+    keep_column: Annotated[
         list[str] | None, _flag("COLUMN", "An attribute, though it looks like a label. May be repeated.")
     ] = None
     names: Annotated[str | None, _flag("A,B,C", "Column names for a file without a header.")] = None
@@ -79,6 +79,8 @@ class FileFlags:
         columns["label_delay"] = seconds(self.label_delay)
         if self.names:
             columns["names"] = self.names.split(",")
+        if self.keep_column:
+            columns["keep"] = columns.pop("keep_column")
         roles = columns.pop("role", ())
         events = read_events(
             file, ontology, history=history, roles=roles, guess=guess, scoring=fallback is not None, **columns
