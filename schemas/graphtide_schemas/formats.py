@@ -62,7 +62,11 @@ class Format:
 
 
 def _without_logical_type(node: dict[str, Any]) -> Any:
-    return node["type"] if node.keys() == {"type", "logicalType"} else node
+    """Whatever stands beside it, as Kafka Connect's own attributes do."""
+    if "logicalType" not in node or "type" not in node:
+        return node
+    rest = {key: value for key, value in node.items() if key != "logicalType"}
+    return node["type"] if rest.keys() == {"type"} else rest
 
 
 def _load(name: str) -> Format:

@@ -35,9 +35,10 @@ def worker_settings(broker, prefix, folder, partitions=1, worker=None, **more):
 
 
 @contextmanager
-def running(settings, model=None):
+def running(settings, model=None, on_commit=None):
     """A worker in a thread of this process. What made it stop is raised at the end, or by `drain`."""
     worker = Worker(settings, model)
+    worker.on_commit += filter(None, [on_commit])
     with closing(worker.pipeline), ThreadPoolExecutor(1) as pool:
         worker.outcome = pool.submit(worker.run)
         try:

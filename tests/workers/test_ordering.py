@@ -43,8 +43,7 @@ class Logs:
         start, records = self.read[lane], self.records[lane][self.read[lane] :][:count]
         end = self.read[lane] = start + len(records)
         log_end = len(self.records[lane]) if knows_of_more else end
-        self.lanes[lane].feed.deliver(Fetch("topic", 0, records, start, end, log_end, time.time() - age))
-        self.lanes[lane].fill(EARLIEST)
+        self.lanes[lane].add(Fetch("topic", 0, records, start, end, log_end, time.time() - age), EARLIEST)
 
     def fetch_all(self, **options):
         for lane in range(3):
@@ -120,24 +119,6 @@ def test_two_producers_whose_batches_cross_do_not_block_each_other():
     logs.write(1, "x0", 2, "x", 0)
     logs.fetch_all()
     assert logs.route() == ["x1", "y0", "y1", "x0"]
-
-
-def test_a_feed_goes_back_for_a_fetch_that_was_dropped():
-    feed = Feed(10, Event())
-    feed.fetch_from = 30
-    feed.deliver(Fetch("topic", 0, ["record"], 20, 30, 30, 0))
-    assert (feed.take(), feed.fetch_from) == (None, 10)
-
-
-def test_a_feed_joins_small_fetches_and_is_full_only_of_bytes():
-    feed, small = Feed(0, Event()), SimpleNamespace(value=b"x" * 100)
-    for offset in range(50):
-        feed.deliver(Fetch("topic", 0, [small], offset, offset + 1, 60, offset))
-    assert feed.has_room
-    feed.deliver(Fetch("topic", 0, [large := SimpleNamespace(value=b"x" * 2**20)], 50, 52, 61, 50))
-    assert not feed.has_room
-    assert feed.take() == Fetch("topic", 0, [small] * 50 + [large], 0, 52, 61, 50)
-    assert feed.has_room and feed.take() is None
 
 
 def block(router, watermark, *times):

@@ -12,7 +12,8 @@ from graphtide.config.settings import Settings, load_settings
 from graphtide_schemas.errors import GraphtideError
 
 CONNECT_SECONDS = 10.0
-LARGE_RECORD_BYTES = 16 << 20  # a prediction or a dead letter may be larger than the record that caused it
+# Asked for the outputs, so that little has to be cut. It is the most that managed clusters allow.
+LARGE_RECORD_BYTES = 8 << 20
 
 _log = logging.getLogger("graphtide.kafka")
 _log.addHandler(logging.NullHandler())

@@ -5,6 +5,7 @@ from dataclasses import replace
 from threading import Event
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from graphtide.config.options import Shard
@@ -13,6 +14,7 @@ from graphtide_schemas.codec import encode, encode_predictions
 from graphtide_schemas.formats import SINGLE_OBJECT
 from graphtide_schemas.records import Interaction
 from graphtide_workers.control.pipeline import Pipeline
+from graphtide_workers.inbox.due import by_majority
 from graphtide_workers.inbox.messages import EARLIEST, ROWS, Block
 from graphtide_workers.kafka.feed import Feed, Fetch
 from graphtide_workers.router.lane import Lane
@@ -31,8 +33,8 @@ def warm_up(pipeline: Pipeline) -> None:
     events = [Interaction.between(f"{n % 5}", f"{n % 7 + 5}", time=n) for n in range(32)]
     records = [_Record(n, encode(replace(event, stream="s", sequence=n))) for n, event in enumerate(events)]
     lane = Lane(0, "", Feed(0, Event()), SINGLE_OBJECT)
-    lane.feed.deliver(Fetch("", 0, records, 0, len(records), len(records), time.time()))
-    lane.fill(EARLIEST)
+    lane.add(Fetch("", 0, records, 0, len(records), len(records), time.time()), EARLIEST)
+    by_majority(np.array([1, 0]))
     rows = Order([]).next_rows([lane], len(records))
     block = Block(0, 1, None, rows.append_column("silent", pa.repeat(False, len(rows))).select(ROWS.names))
 

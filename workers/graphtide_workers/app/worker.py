@@ -1,4 +1,4 @@
-"""One worker: Faust's agents hand fetched batches to the routers and shards that the group gave it."""
+"""One worker: it runs the Faust app, and a thread for each router and shard that the group gives it."""
 
 import asyncio
 import gc
@@ -17,9 +17,9 @@ import torch
 from graphtide.config.settings import Settings
 from graphtide.model import Model
 from graphtide.store.database import StoreUnavailable
+from graphtide_workers.app.agents import build_app
 from graphtide_workers.app.warm_up import warm_up
 from graphtide_workers.control.deployment import join
-from graphtide_workers.kafka.assignment import StickyAssignor
 from graphtide_workers.kafka.faust_driver import BatchApp
 from graphtide_workers.kafka.feed import Feeds
 from graphtide_workers.router.router import Router
@@ -70,7 +70,9 @@ class Worker:
             gc.unfreeze()
 
     async def _serve(self) -> None:
-        app = self._build_app()
+        app = build_app(self.pipeline, self._feeds)
+        app.on_partitions_revoked.connect(self._on_revoked)
+        app.on_partitions_assigned.connect(self._on_assigned)
         watchers = [asyncio.create_task(each) for each in (self._run_app(app), self._follow_store())]
         was_ready = False
         try:
@@ -84,22 +86,6 @@ class Worker:
             await self._shut_down(app)
             for watcher in watchers:
                 watcher.cancel()
-
-    def _build_app(self) -> BatchApp:
-        inputs, inbox = self.settings.topics.inputs, self.pipeline.inbox
-        group = self.pipeline.named("workers")
-        app = BatchApp(group, self.settings.kafka, self._feeds, StickyAssignor(inputs, inbox))
-        app.agent(app.batches(*inputs), name="router")(self._agent)
-        app.agent(app.batches(inbox), name="shard")(self._agent)
-        app.on_partitions_revoked.connect(self._on_revoked)
-        app.on_partitions_assigned.connect(self._on_assigned)
-        return app
-
-    async def _agent(self, fetches: Any) -> None:
-        """It never waits on its task: a full feed stops that partition's fetches, and no other's."""
-        async for fetch in fetches:
-            if feed := self._feeds.get((fetch.topic, fetch.partition)):
-                feed.deliver(fetch)
 
     async def _on_revoked(self, *_: Any, **__: Any) -> None:
         """Every rebalance revokes everything. Tasks keep their state, as most come straight back."""

@@ -10,6 +10,7 @@ from graphtide.store.snapshots import Snapshots
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.control.progress import Progress
 from graphtide_workers.inbox.messages import Message, pack
+from graphtide_workers.kafka.limits import record_limits
 from graphtide_workers.kafka.offsets import Offsets
 from graphtide_workers.kafka.topics import inbox_topic, prepare_inputs
 from graphtide_workers.kafka.transactions import Transactions
@@ -74,7 +75,9 @@ class Pipeline:
 
     def take_over(self, owner: str) -> Transactions:
         """A command changes the database, then fences. With the opposite order, no one slips through."""
-        transactions = self.fence(owner)
+        kafka, topics = self.settings.kafka, self.settings.topics
+        limits = record_limits(kafka, [self.inbox, topics.predictions, topics.dead_letters])
+        transactions = Transactions(kafka, self.named(owner), limits)
         self.refresh()
         return transactions
 

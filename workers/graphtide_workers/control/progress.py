@@ -29,11 +29,19 @@ class Progress:
         self._recent: tuple[float, list[dict[str, Any]]] = (0.0, [])
 
     def applied_from(self, router: int) -> list[int]:
-        """By shard. A worker's routers share one reading while it is fresh."""
+        """By shard."""
+        return [_applied(note, router) for note in self._recent_notes()]
+
+    def query_seconds(self) -> float:
+        """The time that the shards have spent on queries, in all."""
+        return sum(note.get("query_seconds", 0.0) for note in self._recent_notes())
+
+    def _recent_notes(self) -> list[dict[str, Any]]:
+        """A worker's routers share one reading while it is fresh."""
         if time.monotonic() > self._recent[0] + _FRESH_SECONDS:
             notes = self.shard_notes(settled=False)
             self._recent = (time.monotonic(), notes)
-        return [_applied(note, router) for note in self._recent[1]]
+        return self._recent[1]
 
     def shard_notes(self, *, settled: bool) -> list[dict[str, Any]]:
         return [each.note if each else {} for each in self._offsets.read(self._inboxes, settled=settled)]

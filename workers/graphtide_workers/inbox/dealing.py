@@ -9,6 +9,7 @@ from graphtide.store.deployments import Emitted
 from graphtide_schemas.codec import decode_query
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Query
+from graphtide_workers.inbox.due import merge_times
 from graphtide_workers.inbox.messages import QUERY_LANE
 
 # Only a shard knows whom it mirrors, so what changes a node itself goes to them all.
@@ -24,7 +25,9 @@ def deal(rows: pa.RecordBatch, shards: int) -> list[pa.RecordBatch]:
     members = participants.flatten()
     owned_by = owners(members.field("type"), members.field("id"), shards)
     wanted[owned_by, participants.value_parent_indices().to_numpy()] = True
-    wanted[:, np.isin(rows["kind"], _FOR_EVERY_MIRROR) | announced(rows)] = True
+    # By the majority's time, or one event from the future would end the announcements of its block.
+    timed = pa.record_batch({"kind": rows["kind"], "time": merge_times(rows)})
+    wanted[:, np.isin(rows["kind"], _FOR_EVERY_MIRROR) | announced(timed)] = True
     for row in np.flatnonzero(rows["lane"].to_numpy() == QUERY_LANE):
         wanted[_answering(decode_query(rows["query"][row].as_py()), shards), row] = True
     return [rows.filter(mask) for mask in wanted]

@@ -9,16 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from graphtide.store.chunks import Arrays, nested, part_of
+from graphtide_workers.inbox.due import merge_times
 from graphtide_workers.inbox.messages import (
     EARLIEST,
     LATEST,
     NO_ROWS,
     QUERY_LANE,
     Block,
+    FirstFormatBlock,
     joined,
     pack_rows,
     unpack_rows,
 )
+from graphtide_workers.inbox.pieces import Pieces
 from graphtide_workers.inbox.resends import Marks, Resends
 
 
@@ -35,12 +38,17 @@ class _Source:
 class Intake:
     def __init__(self, memory: Resends | None = None) -> None:
         self.resends = 0  # since this object was made
+        self.pieces = Pieces()
         self._resends = memory or Resends()
         self._sources: list[_Source] = []
 
     @property
     def waiting(self) -> int:
         return sum(len(source.rows) for source in self._sources)
+
+    def held(self) -> list[tuple[int, pa.RecordBatch]]:
+        """Each router, and its rows that wait."""
+        return [(router, source.rows) for router, source in enumerate(self._sources)]
 
     def note(self) -> dict[str, list]:
         """By router: how many of its rows are done with, and how far into each input topic they reach."""
@@ -59,7 +67,7 @@ class Intake:
         source.rows = joined([source.rows, rows])
         source.watermark = LATEST if block.watermark is None else block.watermark
 
-        released = [self._release(source) for source in self._sources if len(source.rows)]
+        released = [self._release(source, block) for source in self._sources if len(source.rows)]
         merged = joined([rows for rows, _ in released])
         if sum(len(rows) > 0 for rows, _ in released) < 2:
             return merged
@@ -70,7 +78,7 @@ class Intake:
         contents = {f"rows.{router}": pack_rows(source.rows) for router, source in enumerate(self._sources)}
         contents["marks"] = json.dumps({"sources": sources}).encode()
         arrays = {name: np.frombuffer(content, np.uint8) for name, content in contents.items()}
-        return arrays | nested(resends=self._resends.snapshot())
+        return arrays | nested(resends=self._resends.snapshot(), pieces=self.pieces.snapshot())
 
     @classmethod
     def restore(cls, arrays: Arrays, clock: int = LATEST) -> Self:
@@ -80,6 +88,7 @@ class Intake:
             intake = cls(Resends(marks=Marks.named(marks["streams"], until=clock)))
         else:
             intake = cls(Resends.restore(part_of(arrays, "resends")))
+        intake.pieces = Pieces.restore(part_of(arrays, "pieces"))
         for router, (watermark, received, offsets) in enumerate(marks["sources"]):
             rows = unpack_rows(arrays[f"rows.{router}"].tobytes())
             intake._sources.append(_Source(watermark, received, offsets, rows))
@@ -90,10 +99,13 @@ class Intake:
         """For a shard of a new layout, from all the old ones'. It has their memory of resends and no rows."""
         return cls(Resends.merged([intake._resends for intake in intakes]))
 
-    def _release(self, source: _Source) -> tuple[pa.RecordBatch, np.ndarray]:
+    def _release(self, source: _Source, block: Block) -> tuple[pa.RecordBatch, np.ndarray]:
         """Its first rows, up to the time that every other router has reached."""
         reached = min((other.watermark for other in self._sources if other is not source), default=LATEST)
-        due = np.maximum.accumulate(source.rows["due"].to_numpy())
+        if isinstance(block, FirstFormatBlock):
+            due = np.maximum.accumulate(source.rows["due"].to_numpy())
+        else:
+            due = merge_times(source.rows)
         count = int(np.searchsorted(due, reached, side="right"))
         rows, source.rows = source.rows.slice(0, count), source.rows.slice(count)
         lanes, offsets = rows["lane"].to_numpy(), rows["offset"].to_numpy()

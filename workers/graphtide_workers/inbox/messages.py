@@ -9,7 +9,7 @@ import pyarrow as pa
 from graphtide_schemas.columns import EVENTS
 from graphtide_schemas.errors import GraphtideError
 
-FORMAT = 1
+FORMAT = 2
 _HEAD = struct.Struct("<II")  # the format, and the length of the JSON that follows; then comes the body
 
 QUERY_LANE = 3  # lanes are the input topics, in the order of TopicSettings.inputs
@@ -38,6 +38,18 @@ class Block(NamedTuple):
     routers: int
     watermark: int | None
     rows: pa.RecordBatch
+
+
+class FirstFormatBlock(Block):
+    """It is merged by the rule of its own day, or a replay would not repeat what was committed."""
+
+
+class Piece(NamedTuple):
+    """Some of the bytes of a packed message that is too large for the topic."""
+
+    sender: str
+    is_last: bool
+    content: bytes
 
 
 class Summaries(NamedTuple):
@@ -91,7 +103,7 @@ class Erased(NamedTuple):
     body: bytes = b""
 
 
-Message = Block | Summaries | Absorb | Switch | Part | Origin | Release | Erase | Erased
+Message = Block | Piece | Summaries | Absorb | Switch | Part | Origin | Release | Erase | Erased
 _TYPES: dict[str, Any] = {each.__name__: each for each in get_args(Message)}
 
 
@@ -106,14 +118,15 @@ def pack(message: Message) -> bytes:
 
 def unpack(value: bytes) -> Message:
     version, length = _HEAD.unpack_from(value)
-    if version != FORMAT:
+    if version > FORMAT:
         raise GraphtideError(
             f"The inbox holds a message of format {version}, which this graphtide cannot read."
         )
     name, *fields = json.loads(value[_HEAD.size : _HEAD.size + length])
     body = value[_HEAD.size + length :]
     last = unpack_rows(body) if name == "Block" else body.decode() if name == "Switch" else body
-    return _TYPES[name](*fields, last)
+    message = _TYPES[name](*fields, last)
+    return FirstFormatBlock(*message) if version == 1 and name == "Block" else message
 
 
 def pack_rows(rows: pa.RecordBatch) -> bytes:

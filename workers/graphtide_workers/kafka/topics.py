@@ -10,7 +10,6 @@ from graphtide.client.connection import Topic, create_topics, public_topics
 from graphtide.config.settings import Settings, TopicSettings
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, Offsets, client_config
-from graphtide_workers.kafka.transactions import MAX_MESSAGE_BYTES
 
 INBOX_SECONDS = 7 * 24 * 3600
 
@@ -47,7 +46,6 @@ def prepare_inbox(settings: Settings, generation: int) -> None:
         "cleanup.policy": "delete",
         "retention.ms": str(1000 * INBOX_SECONDS),
         "retention.bytes": "-1",
-        "max.message.bytes": str(MAX_MESSAGE_BYTES),
     }
     create_topics(settings, [Topic(name, settings.shards, config)])
     if (found := inbox_shards(settings, generation)) != settings.shards:

@@ -1,15 +1,16 @@
 """Output and the offsets that it came from, committed together or not at all."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from threading import Thread
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from graphtide.config.settings import KafkaSettings
+from graphtide_workers.kafka.limits import MOST_BYTES
 from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, client_config
 
-MAX_MESSAGE_BYTES = 64 << 20
+_BATCH_BYTES = 1_000_000
 
 
 class Transactions:
@@ -18,7 +19,9 @@ class Transactions:
     Any failure raises KafkaException. The owner then starts again from what was committed.
     """
 
-    def __init__(self, kafka: KafkaSettings, name: str) -> None:
+    def __init__(self, kafka: KafkaSettings, name: str, limits: Mapping[str, int] | None = None) -> None:
+        """`limits` are the `record_limits` of the topics that it will write."""
+        self.limits = limits or {}
         self._producer = Producer(
             {
                 **client_config(kafka),
@@ -27,7 +30,8 @@ class Transactions:
                 "max.in.flight.requests.per.connection": 1,  # or a refused first request could be overtaken
                 "partitioner": "murmur2_random",
                 "compression.type": "lz4",
-                "message.max.bytes": MAX_MESSAGE_BYTES,
+                "message.max.bytes": MOST_BYTES,
+                "batch.size": min([_BATCH_BYTES, *self.limits.values()]),
                 "queue.buffering.max.messages": 0,  # unlimited: a transaction's size is bounded already
                 "delivery.report.only.error": True,
                 "socket.nagle.disable": True,

@@ -3,6 +3,9 @@
 Each lane keeps its own, so that one offset says how far it has passed. Of the lanes' first rows, the one that
 is due first goes next, and a row that names a predecessor waits for it. A lane that is empty holds the others
 back only if it has a backlog.
+
+Events overtake the queries that are over their share. A query with a time that is still to come keeps its
+place instead, if events have earned it that: each earns it for one query.
 """
 
 import time
@@ -21,6 +24,8 @@ PATIENCE_SECONDS = 5.0  # for a predecessor, after the last sign of its stream: 
 _STALE_SECONDS = 2.0
 _STREAMS_KEPT = 10_000
 _STREAMS_NOTED = 32
+_MOST_PLACES = 64
+_PLACES = np.dtype([("earned", np.int64), ("last_event_due", np.int64)])
 
 
 class _Rows(NamedTuple):
@@ -31,6 +36,13 @@ class _Rows(NamedTuple):
     after_stream: np.ndarray
     after_sequence: np.ndarray
     arrived: np.ndarray
+    has_time: np.ndarray
+
+
+class _Lanes(NamedTuple):
+    cursors: np.ndarray  # each lane's next row
+    ends: np.ndarray
+    holds: np.ndarray  # whether the others must stop when it runs out
 
 
 class _Streams(NamedTuple):
@@ -42,29 +54,39 @@ class Order:
     def __init__(self, noted: list[list[int]]) -> None:
         # By a digest of the stream, the most recent last. A collision can only end a wait early.
         self._streams = {digest: (passed, 0.0) for digest, passed in noted}
+        self._places = np.array([(_MOST_PLACES, EARLIEST)], _PLACES)
 
     def noted(self) -> list[list[int]]:
         """The latest streams' progress, so that the next owner does not wait for what has passed."""
         latest = zip(range(_STREAMS_NOTED), reversed(self._streams.items()), strict=False)
         return [[digest, passed] for _, (digest, (passed, _)) in latest][::-1]
 
-    def next_rows(self, lanes: list[Lane], limit: int) -> pa.RecordBatch:
-        """Up to `limit` rows that may pass now, with the column `due`. The caller advances the lanes."""
-        heads = [lane.rows.slice(0, limit + 1) for lane in lanes]
+    def keeps_place(self, queries: Lane) -> bool:
+        """Whether later events have to wait for the first of these queries."""
+        return bool(_keeps_place(self._places, queries.rows["has_time"][0].as_py(), queries.queue.due[0]))
+
+    def next_rows(self, lanes: list[Lane], limit: int, queries: int = 0) -> pa.RecordBatch:
+        """Up to `limit` rows that may pass now, of which `queries` may be queries, with the column `due`.
+
+        The caller advances the lanes.
+        """
+        lengths = np.array([min(lane.settled, limit + 1) for lane in lanes])
+        lengths[QUERY_LANE:] = np.minimum(lengths[QUERY_LANE:], queries + 1)
+        heads = [lane.rows.slice(0, length) for lane, length in zip(lanes, lengths, strict=True)]
         waiting = joined(heads)
-        lengths = np.array([len(head) for head in heads])
+        due = np.concatenate([lane.queue.due[: len(head)] for lane, head in zip(lanes, heads, strict=True)])
         ends = np.cumsum(lengths)
-        starts = ends - lengths
-        rows, names = _as_arrays(waiting, ends[lengths > 0] - 1)
+        rows, names = _as_arrays(waiting, due)
         known = [self._streams.pop(name, (-1, 0.0)) for name in names]
         streams = _Streams(np.array([each[0] for each in known], int), np.array([each[1] for each in known]))
 
         heard = min((lane.heard for lane in lanes if not len(lane.rows)), default=time.time())
         holds = np.array([lane.has_backlog or lane.heard < time.time() - _STALE_SECONDS for lane in lanes])
-        # With more to come, a lane's last row waits for the next, which tells whether its time is sound.
-        ends -= np.array([lane.has_backlog and not lane.is_full for lane in lanes]) & (lengths > 0)
         order = np.empty(limit, np.int64)
-        order = order[: _merge(rows, streams, starts, ends, holds, heard - PATIENCE_SECONDS, order)]
+        cursors = _Lanes(ends - lengths, ends, holds)
+        order = order[
+            : _merge(rows, streams, cursors, self._places, queries, heard - PATIENCE_SECONDS, order)
+        ]
 
         self._streams.update(zip(names, zip(*(each.tolist() for each in streams), strict=True), strict=True))
         while len(self._streams) > _STREAMS_KEPT:
@@ -74,17 +96,14 @@ class Order:
         return chosen.append_column("due", pa.array(rows.due[order]))
 
 
-def _as_arrays(waiting: pa.RecordBatch, lane_lasts: np.ndarray) -> tuple[_Rows, list[int]]:
-    times = waiting["time"].to_numpy()
-    # No row is due later than the one after it, so one far-future time does not hold its lane.
-    due = np.minimum(times, np.roll(times, -1))
-    due[lane_lasts] = times[lane_lasts]
+def _as_arrays(waiting: pa.RecordBatch, due: np.ndarray) -> tuple[_Rows, list[int]]:
     named = pc.dictionary_encode(pa.concat_arrays([waiting["stream"], waiting["after_stream"]]))
     stream, after_stream = np.split(_filled(named.indices), 2)
     sequence = _filled(waiting["sequence"])
     tie = np.where(waiting["lane"].to_numpy() == QUERY_LANE, EARLIEST, sequence)
     after = (after_stream, _filled(waiting["after_sequence"]))
-    rows = _Rows(due, tie, stream, sequence, *after, waiting["arrived"].to_numpy().copy())
+    has_time = waiting["has_time"].fill_null(False).to_numpy(zero_copy_only=False)
+    rows = _Rows(due, tie, stream, sequence, *after, waiting["arrived"].to_numpy().copy(), has_time)
     return rows, digests(named.dictionary.to_pylist()).tolist()
 
 
@@ -93,8 +112,11 @@ def _filled(integers: pa.Array) -> np.ndarray:
 
 
 @kernel
-def _merge(rows: Any, streams: Any, cursors: Any, ends: Any, holds: Any, overdue: float, order: Any) -> int:
-    for count in range(len(order)):
+def _merge(rows: Any, streams: Any, lanes: Any, places: Any, queries: int, overdue: float, order: Any) -> int:
+    """Fills `order` with the rows that pass, and returns how many do."""
+    cursors, ends, holds = lanes
+    count = 0
+    while count < len(order):
         for lane in range(len(ends)):
             if holds[lane] and cursors[lane] == ends[lane]:
                 return count
@@ -103,13 +125,32 @@ def _merge(rows: Any, streams: Any, cursors: Any, ends: Any, holds: Any, overdue
             lane = _first_due(rows, streams, cursors, ends, overdue, True)
         if lane < 0:
             return count
-        row = order[count] = cursors[lane]
+        row = cursors[lane]
+        if lane != QUERY_LANE:
+            places[0].earned = min(places[0].earned + 1, _MOST_PLACES)
+            places[0].last_event_due = rows.due[row]
+        elif queries:
+            queries -= 1
+            places[0].earned = max(places[0].earned - 1, 0)
+        elif _keeps_place(places, rows.has_time[row], rows.due[row]):
+            return count
+        else:
+            ends[lane] = row
+            holds[lane] = False
+            continue
+        order[count] = row
+        count += 1
         cursors[lane] += 1
         stream = rows.stream[row]
         if stream >= 0:
             streams.passed[stream] = max(streams.passed[stream], rows.sequence[row])
             streams.seen[stream] = rows.arrived[row]
-    return len(order)
+    return count
+
+
+@kernel
+def _keeps_place(places: Any, has_time: bool, due: int) -> bool:
+    return has_time and places[0].earned > 0 and due > places[0].last_event_due
 
 
 @kernel

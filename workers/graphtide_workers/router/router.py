@@ -1,28 +1,34 @@
 """The router of one partition number: blocks, dead letters and input offsets go in one transaction."""
 
+import logging
 import time
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from graphtide.client.connection import LARGE_RECORD_BYTES
 from graphtide.client.registry import framing_for
-from graphtide_schemas.codec import encode
 from graphtide_schemas.records import DeadLetter
 from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.inbox.dealing import already_predicted, deal
-from graphtide_workers.inbox.messages import EARLIEST, NO_ROWS, QUERY_LANE, ROWS, Block, pack
+from graphtide_workers.inbox.messages import EARLIEST, NO_ROWS, QUERY_LANE, ROWS, Block, joined
+from graphtide_workers.inbox.pieces import pack_to_fit
+from graphtide_workers.inbox.refusing import dead_letter
+from graphtide_workers.kafka.feed import LogExpired
+from graphtide_workers.kafka.fitting import fit_letter
 from graphtide_workers.kafka.offsets import Committed, with_note
-from graphtide_workers.router.backpressure import Lead
+from graphtide_workers.router.backpressure import Backpressure
 from graphtide_workers.router.lane import BLOCK_ROWS, Lane
 from graphtide_workers.router.order import Order
+from graphtide_workers.router.query_share import QueryShare
+from graphtide_workers.runtime.isolation import isolate
 from graphtide_workers.runtime.status import RouterStatus
 from graphtide_workers.runtime.task import IDLE_SECONDS, OpenFeed
 
-_BLOCK_BYTES = 8 << 20
 _HELD_BACK_SECONDS = 0.01
 _KEEP_ALIVE_SECONDS = 3600  # brokers forget an offset that is not committed again
+
+log = logging.getLogger(__name__)
 
 
 class Router:
@@ -30,6 +36,7 @@ class Router:
         self._pipeline = pipeline
         self._number = number
         self._status = status
+        self._open_feed = open_feed
         self._framing = framing_for(pipeline.settings)
         self._transactions = pipeline.take_over(f"router-{number}")
 
@@ -40,27 +47,35 @@ class Router:
             Lane(lane, topic, open_feed(topic, self._start(lane, topic, committed[lane])), self._framing)
             for lane, topic in enumerate(topics)
         ]
-        note = committed[0].note if committed[0] else {}
-        sent = note.get("sent", [0] * pipeline.deployment.shards)
-        self._lead = Lead(number, pipeline.progress, pipeline.rows_ahead, sent, note.get("due", EARLIEST))
+        first: dict[str, Any] = {"sent": [0] * pipeline.deployment.shards}
+        note = committed[0].note if committed[0] else first
+        self._backpressure = Backpressure(number, pipeline.progress, pipeline.rows_ahead, note)
+        self._queries = QueryShare(number, pipeline.progress)
         self._order = Order(note.get("streams", []))
         self._reached: int = note.get("reached", EARLIEST)
         # Until it knows better it has a backlog, so that after a stop no other router's rows run ahead.
-        self._commit(NO_ROWS, [], self._reached)
+        self._commit(NO_ROWS, [NO_ROWS] * pipeline.deployment.shards, [], self._reached)
         status.state = "running"
 
     def step(self) -> float:
         """Route what can be routed. Returns how long to wait if nothing more is fetched."""
         self._fill()
-        room = min(self._lead.room(), BLOCK_ROWS)
-        rows, letters = self._next_rows(room) if room else (NO_ROWS, [])
-        watermark = self._next_watermark(held_back=not room)
+        room = min(self._backpressure.room(), BLOCK_ROWS)
+        query_lane = self._lanes[QUERY_LANE]
+        allowance = self._queries.allowance() if room and len(query_lane.rows) else 0
+        rows, letters = self._next_rows(room, allowance) if room else (NO_ROWS, [])
+        rows, shares, poisoned = self._deal(rows)
+        self._backpressure.add(list(map(len, shares)), rows)
+        queries = int(np.count_nonzero(rows["lane"].to_numpy() == QUERY_LANE))
+        self._queries.add(queries, self._backpressure.sent, more_wait=len(query_lane.rows) > 0)
+        awaits_share = len(query_lane.rows) > 0 and queries == allowance
+        watermark = self._next_watermark(room, len(rows) + len(poisoned), awaits_share)
         offsets = [lane.offset for lane in self._lanes]
         is_news = watermark != self._watermark or offsets != self._offsets
         if is_news or time.monotonic() > self._committed_at + _KEEP_ALIVE_SECONDS:
-            self._commit(rows, letters, watermark)
+            self._commit(rows, shares, letters + poisoned, watermark)
         self._status.lag = sum(lane.lag for lane in self._lanes)
-        if is_news or room:
+        if is_news or (room and not awaits_share):
             return 0 if is_news else IDLE_SECONDS
         # Held back: ask less often as the wait grows. Half the lead is still there for the shards to do.
         return min(max((time.monotonic() - self._committed_at) / 2, _HELD_BACK_SECONDS), IDLE_SECONDS)
@@ -82,13 +97,20 @@ class Router:
     def _fill(self) -> None:
         reached = EARLIEST
         for lane in self._lanes:
-            lane.fill(reached)
+            try:
+                lane.fill(reached)
+            except LogExpired:
+                first, _ = self._pipeline.offsets.bounds(lane.topic, self._number)
+                # No state depends on a query, so only lost events are a reason to stop.
+                if lane.number != QUERY_LANE or first <= lane.feed.fetch_from:
+                    raise
+                lane.resume(self._number, self._open_feed(lane.topic, first))
             if len(lane.rows):
-                reached = max(reached, lane.rows["time"][-1].as_py())
+                reached = max(reached, int(lane.queue.due[-1]))
 
-    def _next_rows(self, limit: int) -> tuple[pa.RecordBatch, list[DeadLetter]]:
-        is_empty = not any(len(lane.rows) for lane in self._lanes)
-        rows = NO_ROWS if is_empty else self._order.next_rows(self._lanes, limit)
+    def _next_rows(self, limit: int, queries: int) -> tuple[pa.RecordBatch, list[DeadLetter]]:
+        is_empty = not any(lane.settled for lane in self._lanes)
+        rows = NO_ROWS if is_empty else self._order.next_rows(self._lanes, limit, queries)
         lanes = rows["lane"].to_numpy()
         letters = [
             letter
@@ -99,37 +121,76 @@ class Router:
         if not len(rows):
             return NO_ROWS, letters
         if len(due := rows["due"].to_numpy()[lanes != QUERY_LANE]):
-            self._reached = int(due[-1])
-        deployment = self._pipeline.deployment
-        silent = already_predicted(rows, self._number, deployment.earlier)
-        rows = rows.append_column("silent", pa.array(silent)).select(ROWS.names)
-        return deployment.ontology.anchor_first(rows), letters
+            self._reached = int(due.max())
+        return rows, letters
 
-    def _next_watermark(self, held_back: bool) -> int | None:
-        if not any(
-            lane.has_backlog or lane.is_full or (held_back and len(lane.rows)) for lane in self._lanes
-        ):
+    def _deal(self, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, list[pa.RecordBatch], list[DeadLetter]]:
+        """The rows as the inbox has them, each shard's share of those, and the rows that made this fail."""
+        deployment = self._pipeline.deployment
+        kept: list[pa.RecordBatch] = []
+        dealt: list[list[pa.RecordBatch]] = []
+
+        def deal_some(start: int, end: int) -> None:
+            some = rows.slice(start, end - start)
+            silent = already_predicted(some, self._number, deployment.earlier)
+            some = some.append_column("silent", pa.array(silent)).select(ROWS.names)
+            some = deployment.ontology.anchor_first(some)
+            dealt.append(deal(some, deployment.shards))
+            kept.append(some)
+
+        letters = []
+        for row, failure in (isolate(deal_some, 0, len(rows)) if len(rows) else {}).items():
+            letters.append(
+                dead_letter(rows.slice(row, 1), self._pipeline.settings, self._number, str(failure))
+            )
+            log.error("The record at %s is refused.", letters[-1].place, exc_info=failure)
+        return (
+            joined(kept),
+            [joined([each[shard] for each in dealt]) for shard in range(deployment.shards)],
+            letters,
+        )
+
+    def _next_watermark(self, room: int, routed: int, awaits_share: bool) -> int | None:
+        """None unless more is ready to come: rows that only wait for a predecessor hold no one back."""
+        lanes, queries = self._lanes, self._lanes[QUERY_LANE]
+        if len(queries.rows) and not self._order.keeps_place(queries):
+            lanes = lanes[:QUERY_LANE]  # other routers' events overtake them too
+            awaits_share = False
+        held_back = not room or awaits_share
+        was_cut_short = held_back or routed == room
+        if not any(lane.has_backlog or lane.is_full or (was_cut_short and len(lane.rows)) for lane in lanes):
             return None
         # Were it lower than the rows that it waits on, two routers could hold each other back for ever.
-        return max(self._reached, self._lead.latest_due) if held_back else self._reached
+        return max(self._reached, self._backpressure.latest_due) if held_back else self._reached
 
-    def _commit(self, rows: pa.RecordBatch, letters: list[DeadLetter], watermark: int | None) -> None:
+    def _commit(
+        self,
+        rows: pa.RecordBatch,
+        shares: list[pa.RecordBatch],
+        letters: list[DeadLetter],
+        watermark: int | None,
+    ) -> None:
         pipeline, transactions = self._pipeline, self._transactions
-        dealt = deal(rows, pipeline.deployment.shards)
-        self._lead.add(list(map(len, dealt)), rows["due"].to_numpy())
+        dead_letters = pipeline.settings.topics.dead_letters
         tell_all = not len(rows) or watermark != self._watermark
         messages = [
-            (shard, pack(Block(self._number, pipeline.routers, watermark, piece)))
-            for shard, share in enumerate(dealt)
+            (shard, value)
+            for shard, share in enumerate(shares)
             if len(share) or tell_all
-            for piece in _pieces(share)
+            for value in pack_to_fit(
+                Block(self._number, pipeline.routers, watermark, share),
+                f"router {self._number}",
+                transactions.limits[pipeline.inbox],
+            )
         ]
-        refusals = [encode(letter.cut_to(LARGE_RECORD_BYTES // 2), self._framing) for letter in letters]
+        refusals = [
+            fit_letter(letter, self._framing, transactions.limits[dead_letters]) for letter in letters
+        ]
 
         transactions.begin()
         for shard, message in messages:
             transactions.send_to(pipeline.inbox, shard, message)
-        transactions.send_keyed(pipeline.settings.topics.dead_letters, [None] * len(refusals), refusals)
+        transactions.send_keyed(dead_letters, [None] * len(refusals), refusals)
         transactions.commit(self._offsets_to_commit(), pipeline.offsets.group_metadata)
 
         self._watermark: int | None = watermark
@@ -139,21 +200,8 @@ class Router:
         self._status.dead_letters += len(letters)
 
     def _offsets_to_commit(self) -> list:
-        note = {
-            "sent": self._lead.sent.tolist(),
-            "due": self._lead.latest_due,
-            "reached": self._reached,
-            "streams": self._order.noted(),
-        }
+        note = {**self._backpressure.note(), "reached": self._reached, "streams": self._order.noted()}
         return [
             with_note(lane.topic, self._number, lane.offset, None if lane.number else note)
             for lane in self._lanes
         ]
-
-
-def _pieces(rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    if len(rows) > 1 and rows.get_total_buffer_size() > _BLOCK_BYTES and rows.nbytes > _BLOCK_BYTES:
-        yield from _pieces(rows.slice(0, len(rows) // 2))
-        yield from _pieces(rows.slice(len(rows) // 2))
-    else:
-        yield rows

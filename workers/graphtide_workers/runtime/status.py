@@ -31,6 +31,7 @@ class ShardStatus(TaskStatus):
     predictions: int = 0
     answers: int = 0
     resends: int = 0
+    dead_letters: int = 0  # events that made the engine fail
     waiting: int = 0  # rows in the merge buffer
     lag: int = 0  # inbox offsets not yet read
     latency: float = 0.0  # seconds from the router's send to the commit, for the oldest block of the last one

@@ -13,6 +13,7 @@ from graphtide.store.database import StoreUnavailable
 from graphtide.store.snapshots import Fenced
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.kafka.feed import Feed, Feeds
+from graphtide_workers.runtime.isolation import Poisoned
 from graphtide_workers.runtime.status import TaskStatus
 
 IDLE_SECONDS = 0.25
@@ -26,7 +27,6 @@ _REFUSALS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-    KafkaError.MSG_SIZE_TOO_LARGE,
     KafkaError.OFFSET_METADATA_TOO_LARGE,
 }
 
@@ -81,7 +81,7 @@ class Task(Thread):
     def _serve_or_note_why_not(self) -> None:
         try:
             self._serve()
-        except (KafkaException, StoreUnavailable, RegistryUnavailable, Fenced) as error:
+        except (KafkaException, StoreUnavailable, RegistryUnavailable, Fenced, Poisoned) as error:
             cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
             if isinstance(error, KafkaException) and error.args[0].code() in _REFUSALS:
                 raise GraphtideError(f"Kafka refused {self.name}: {cause}") from None

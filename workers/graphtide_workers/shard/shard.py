@@ -5,23 +5,32 @@
 3. Now and then, snapshot. A snapshot therefore never leads the committed offset.
 
 A new owner fences the old one, loads the snapshot, replays silently up to the committed offset, and goes on.
+
+If applying fails, the state may be half changed. The shard notes in its offset how far to go carefully, and
+starts again. Up to there it keeps a copy of the state to go back to, and leaves out the events that fail.
+Every later replay does the same up to there, and so leaves out the same events.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from graphtide.client.registry import framing_for
 from graphtide.config.options import Shard
 from graphtide.store.snapshots import Snapshot
-from graphtide_schemas.codec import encode, encode_predictions, prediction_keys
+from graphtide_schemas.codec import prediction_keys
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.control.pipeline import Pipeline
-from graphtide_workers.inbox.messages import Switch, pack, unpack
+from graphtide_workers.inbox.messages import Switch, unpack
+from graphtide_workers.inbox.pieces import pack_to_fit
+from graphtide_workers.inbox.refusing import dead_letter
+from graphtide_workers.kafka.fitting import fit_answer, fit_letter, fit_predictions
 from graphtide_workers.kafka.offsets import with_note
+from graphtide_workers.runtime.isolation import Poisoned, suspecting_records
 from graphtide_workers.runtime.status import ShardStatus
 from graphtide_workers.runtime.task import IDLE_SECONDS, OpenFeed
 from graphtide_workers.shard.saver import Saver
@@ -30,9 +39,16 @@ from graphtide_workers.shard.state import Output, ShardState
 OnCommit = Callable[[int, pa.RecordBatch, pa.RecordBatch], None]  # shard, events, their predictions
 
 _SIZES_SECONDS = 1.0
+_WARY_SECONDS = 30.0  # after an event has failed, since more may follow and starting again costs more
 
 # A worker's shards share models and one interpreter. They take turns to compute, and overlap their waits.
 _COMPUTING = Lock()
+
+
+class _Send(NamedTuple):
+    topic: str
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes]
 
 
 class ShardJob:
@@ -50,6 +66,9 @@ class ShardJob:
         snapshot = snapshots.latest()
         (committed,) = pipeline.offsets.read([(pipeline.inbox, number)])
         self._committed = committed.offset if committed else 0
+        self._note = committed.note if committed else {}
+        self._careful_until: int = self._note.get("careful_until", 0)
+        self._wary_until = 0.0
         self._position = snapshot.notes["offset"] if snapshot else 0
         if self._position > self._committed:
             raise GraphtideError(
@@ -66,7 +85,7 @@ class ShardJob:
         records, end = self._fetched()
         replayed = [record for record in records if record.offset < self._committed]
         if replayed:
-            self._apply(replayed, None)
+            self._apply(replayed, is_replay=True)
         if self._position < self._committed:
             self._position = min(end, self._committed)
         if self._position == self._committed:
@@ -93,9 +112,8 @@ class ShardJob:
         return fetch.records, fetch.end
 
     def _serve(self, records: list[Any], end: int) -> None:
-        output, resends = Output(), self._state.intake.resends
+        output, sends = self._apply(records, is_replay=False) if records else (Output(), [])
         if records:
-            self._apply(records, output)
             self._position = end
         # A switch goes through the inbox like all else, so that a replay makes it at the same place.
         live = self._pipeline.live_version
@@ -103,42 +121,93 @@ class ShardJob:
             self._announced = live
             output.messages.append((self._number, Switch(live)))
         if records or output.messages:
-            self._commit(output)
-            self._count(output, self._state.intake.resends - resends)
+            self._commit(output, sends)
+            self._count(output)
         if records:
             self._status.latency = time.time() - records[0].timestamp / 1000
 
-    def _apply(self, records: list[Any], output: Output | None) -> None:
+    def _apply(self, records: list[Any], is_replay: bool) -> tuple[Output, list[_Send]]:
         before = self._state.model_version
+        is_careful = records[0].offset < self._careful_until or time.monotonic() < self._wary_until
         with _COMPUTING:
             started = time.perf_counter()
-            self._state.apply((unpack(record.value) for record in records), output)
+            result = self._apply_with_copy(records) if is_careful else self._apply_at_risk(records, is_replay)
             self._saver.add_work(time.perf_counter() - started)
         if self._state.model_version != before:
             self._announced = self._state.model_version
+        return result
 
-    def _commit(self, output: Output) -> None:
-        pipeline, transactions = self._pipeline, self._transactions
+    def _apply_at_risk(self, records: list[Any], is_replay: bool) -> tuple[Output, list[_Send]]:
+        try:
+            return self._attempt(self._state.apply, records, is_replay)
+        except Poisoned:
+            self._careful_until = max(self._committed, records[-1].offset + 1)
+            self._transactions.begin()
+            self._commit_offset(self._committed, self._note)
+            raise
+
+    def _apply_with_copy(self, records: list[Any]) -> tuple[Output, list[_Send]]:
+        """It predicts even in a replay, since predicting may be what fails."""
+        copy = self._snapshot()
+        with suppress(Poisoned):
+            return self._attempt(self._state.apply, records, is_replay=False)
+        self._state = self._restore(copy)
+        self._careful_until = max(self._careful_until, records[-1].offset + 1)
+        try:
+            return self._attempt(self._state.apply_carefully, records, is_replay=False)
+        except Poisoned as failure:
+            raise RuntimeError(f"Shard {self._number} failed, and no one event is the cause") from failure
+        finally:
+            self._wary_until = time.monotonic() + _WARY_SECONDS
+
+    def _attempt(
+        self, apply: Callable[..., None], records: list[Any], is_replay: bool
+    ) -> tuple[Output, list[_Send]]:
+        output, resends = Output(), self._state.intake.resends
+        with suspecting_records():
+            apply((unpack(record.value) for record in records), None if is_replay else output)
+            output.resends = self._state.intake.resends - resends
+            return output, self._encoded(output)
+
+    def _encoded(self, output: Output) -> list[_Send]:
+        settings, limits, framing = self._pipeline.settings, self._transactions.limits, self._framing
+        topic = settings.topics.predictions
         keys = [answer.query_id.encode() for answer in output.answers]
-        values = [encode(answer, self._framing) for answer in output.answers]
+        values = [fit_answer(answer, framing, limits[topic]) for answer in output.answers]
         for _, predictions in output.scored:
             keys += prediction_keys(predictions)
-            values += encode_predictions(predictions, self._framing)
+            values += fit_predictions(predictions, framing, limits[topic])
+        sends = [_Send(topic, keys, values)]
+        for router, row, reason in output.refusals:
+            topic, letter = settings.topics.dead_letters, dead_letter(row, settings, router, reason)
+            sends.append(_Send(topic, [None], [fit_letter(letter, framing, limits[topic])]))
+        return sends
 
+    def _commit(self, output: Output, sends: list[_Send]) -> None:
+        inbox, transactions = self._pipeline.inbox, self._transactions
         transactions.begin()
-        transactions.send_keyed(pipeline.settings.topics.predictions, keys, values)
+        for send in sends:
+            transactions.send_keyed(*send)
         for shard, message in output.messages:
-            transactions.send_to(pipeline.inbox, shard, pack(message))
-        offset = with_note(pipeline.inbox, self._number, self._position, self._state.intake.note())
-        transactions.commit([offset], pipeline.offsets.group_metadata)
-        self._committed = self._position
+            for value in pack_to_fit(message, f"shard {self._number}", transactions.limits[inbox]):
+                transactions.send_to(inbox, shard, value)
+        query_seconds = round(self._note.get("query_seconds", 0.0) + output.query_seconds, 4)
+        self._commit_offset(self._position, self._state.intake.note() | {"query_seconds": query_seconds})
+
+    def _commit_offset(self, position: int, note: dict[str, Any]) -> None:
+        note = note | {"careful_until": self._careful_until}
+        offset = with_note(self._pipeline.inbox, self._number, position, note)
+        self._transactions.commit([offset], self._pipeline.offsets.group_metadata)
+        self._committed = position
+        self._note = note
 
     def _snapshot(self) -> Snapshot:
         notes = {"offset": self._position, **self._state.intake.note()}
         return Snapshot(self._state.model_version, notes, self._state.snapshot())
 
-    def _count(self, output: Output, resends: int) -> None:
-        self._status.resends += resends
+    def _count(self, output: Output) -> None:
+        self._status.resends += output.resends
+        self._status.dead_letters += len(output.refusals)
         self._status.answers += len(output.answers)
         for events, predictions in output.scored:
             self._status.events += len(events)

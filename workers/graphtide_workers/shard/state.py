@@ -2,10 +2,11 @@
 
 import json
 import logging
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Self, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +17,9 @@ from graphtide.engine import Engine
 from graphtide.model import Model
 from graphtide.store.chunks import Arrays, nested, part_of
 from graphtide.store.snapshots import Snapshot
-from graphtide_schemas.codec import decode, decode_query, encode
+from graphtide_schemas.codec import decode, decode_query, encode, encode_predictions
 from graphtide_schemas.queries import Answer, Query
-from graphtide_workers.inbox.dealing import is_graph_wide
+from graphtide_workers.inbox.dealing import anchor_owners, is_graph_wide
 from graphtide_workers.inbox.intake import Intake
 from graphtide_workers.inbox.messages import (
     QUERY_LANE,
@@ -31,6 +32,8 @@ from graphtide_workers.inbox.messages import (
     events_of,
     joined,
 )
+from graphtide_workers.runtime.isolation import Poisoned, suspecting_records
+from graphtide_workers.shard.caution import apply_apart
 from graphtide_workers.shard.merging import merge_answers
 
 log = logging.getLogger(__name__)
@@ -42,6 +45,12 @@ _ROWS_BEFORE_SUMMARIES = 512
 LoadModel = Callable[[str], Model]
 
 
+class Refusal(NamedTuple):
+    router: int
+    row: pa.RecordBatch
+    reason: str
+
+
 @dataclass
 class Output:
     """All that one transaction sends."""
@@ -49,6 +58,9 @@ class Output:
     scored: list[tuple[pa.RecordBatch, pa.RecordBatch]] = field(default_factory=list)  # events, predictions
     answers: list[Answer] = field(default_factory=list)
     messages: list[tuple[int, Message]] = field(default_factory=list)  # to the inbox of that shard
+    refusals: list[Refusal] = field(default_factory=list)
+    resends: int = 0
+    query_seconds: float = 0.0
 
 
 class ShardState:
@@ -61,6 +73,7 @@ class ShardState:
         self._parts: dict[str, list[tuple[int, str]]] = {}  # answers to graph-wide queries, until all are in
         self._summaries: list[bytes] = []
         self._rows_since_summary = 0
+        self._suspects: list[tuple[int, pa.RecordBatch]] | None = None  # in `apply_carefully`, by router
 
     @classmethod
     def empty(cls, shard: Shard, version: str, settings: Settings, load_model: LoadModel) -> Self:
@@ -87,8 +100,10 @@ class ShardState:
         """Without `output` it replays: the state changes alike, and nothing is predicted or sent."""
         rows: list[pa.RecordBatch] = []
         has_new_summaries = False
-        for message in messages:
+        for message in map(self.intake.pieces.whole, messages):
             if isinstance(message, Block):
+                if self._suspects is not None:
+                    self._suspects.append((message.router, message.rows))
                 rows.append(self.intake.admit(message))
                 self._rows_since_summary += len(rows[-1]) if self._summaries else 0
                 if self._rows_since_summary < _ROWS_BEFORE_SUMMARIES:
@@ -113,9 +128,19 @@ class ShardState:
             if has_new_summaries and self._summaries:
                 output.messages.append((self._shard.index, Absorb()))
 
+    def apply_carefully(self, messages: Iterable[Message], output: Output) -> None:
+        """As `apply`, but far slower, and an event that makes the engine fail is left out and refused."""
+        self._suspects = self.intake.held()
+        self.apply(messages, output)
+        self._suspects = None
+
     def _absorb(self) -> None:
-        for payload in self._summaries:
-            self.engine.absorb(payload)
+        def absorb(engine: Engine, start: int, end: int) -> None:
+            for payload in self._summaries[start:end]:
+                engine.absorb(payload)
+
+        for failure in self._change_engine(len(self._summaries), absorb).values():
+            log.error("Another shard's summary is passed over.", exc_info=failure)
         self._summaries, self._rows_since_summary = [], 0
 
     def _apply_rows(self, batches: list[pa.RecordBatch], output: Output | None) -> None:
@@ -134,25 +159,59 @@ class ShardState:
             if is_query[start]:
                 for query, offset in zip(run["query"].to_pylist(), run["offset"].to_pylist(), strict=True):
                     self._ask(query, offset, output)
-            elif is_silent[start]:
-                self.engine.replay(events_of(run))
             else:
-                events = events_of(run)
-                output.scored.append((events, self.engine.process(events)))
+                self._apply_events(run, is_silent[start], output)
+
+    def _apply_events(self, rows: pa.RecordBatch, is_silent: bool, output: Output) -> None:
+        def apply(engine: Engine, start: int, end: int) -> None:
+            events = events_of(rows.slice(start, end - start))
+            if is_silent:
+                return engine.replay(events)
+            predictions = engine.process(events)
+            if self._suspects is not None:
+                encode_predictions(predictions)  # which could fail as well
+            output.scored.append((events, predictions))
+
+        for place, failure in self._change_engine(len(rows), apply).items():
+            row = rows.slice(place, 1)
+            log.error("The event %s is left out.", row["event_id"][0], exc_info=failure)
+            if anchor_owners(row, self._shard.count)[0] == self._shard.index:
+                output.refusals.append(Refusal(self._router_of(row), row, str(failure)))
+
+    def _change_engine(self, count: int, work: Callable[[Engine, int, int], object]) -> dict[int, Poisoned]:
+        if self._suspects is None:
+            work(self.engine, 0, count)
+            return {}
+        self.engine, failures = apply_apart(self.engine, count, work)
+        return failures
+
+    def _router_of(self, row: pa.RecordBatch) -> int:
+        offset = row["offset"][0].as_py()
+        return next(
+            router
+            for router, rows in self._suspects or ()
+            for place in np.flatnonzero(rows["offset"].to_numpy() == offset)
+            if rows.slice(place, 1).equals(row)
+        )
 
     def _ask(self, encoded: bytes, offset: int, output: Output) -> None:
+        started = time.perf_counter()
         query = decode_query(encoded)
-        answer = self._answer(query)
+        answer = self._answer(query, lambda: self.engine.answer(query))
+        output.query_seconds += time.perf_counter() - started
         if self._shard.count == 1 or not is_graph_wide(query):
             output.answers.append(answer)
         else:
             part = Part(f"{offset} {encoded.hex()}", self._shard.index, encode(answer))
             output.messages.append((offset % self._shard.count, part))
 
-    def _answer(self, query: Query) -> Answer:
+    def _answer(self, query: Query, find: Callable[[], Answer]) -> Answer:
         """A query changes no state, so one that fails must not stop the shard, at every replay, for ever."""
         try:
-            return self.engine.answer(query)
+            with suspecting_records():
+                answer = find()
+                encode(answer)
+            return answer
         except Exception as error:
             log.exception("The query %r failed.", query.query_id)
             return Answer(query.query_id, query.question, self.model_version, error=f"it failed: {error}")
@@ -169,4 +228,4 @@ class ShardState:
                 cast(Answer, decode(bytes.fromhex(answer)))
                 for _, answer in sorted(parts, key=lambda each: each[0])
             ]
-            output.answers.append(merge_answers(query, answers))
+            output.answers.append(self._answer(query, lambda: merge_answers(query, answers)))

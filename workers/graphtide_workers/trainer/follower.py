@@ -1,5 +1,6 @@
 """Every shard's inbox as one stream of events: each once, on its anchor's shard, and in order of time."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.kinds import Kind
 from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.inbox.dealing import anchor_owners
+from graphtide_workers.inbox.due import DueQueue
 from graphtide_workers.inbox.intake import Intake
 from graphtide_workers.inbox.messages import (
     EARLIEST,
     LATEST,
     NO_ROWS,
     QUERY_LANE,
+    ROWS,
     Block,
     events_of,
     joined,
@@ -24,10 +27,11 @@ from graphtide_workers.inbox.messages import (
     unpack,
     unpack_rows,
 )
+from graphtide_workers.kafka.limits import SMALL_FETCHES
 from graphtide_workers.kafka.offsets import client_config
 
-_MOST_WAITING = 100_000
-_POLL_MESSAGES, _POLL_SECONDS = 200, 0.5
+_POLL_BYTES = 4 << 20
+_POLL_SECONDS = 0.5
 
 
 class Follower:
@@ -41,13 +45,17 @@ class Follower:
         self._intakes = [
             Intake.restore(part_of(arrays, str(shard))) if arrays else Intake() for shard in shards
         ]
-        self._waiting = unpack_rows(arrays["waiting"].tobytes()) if arrays else NO_ROWS
+        self._queues = [DueQueue(ROWS) for _ in shards]  # by the shard of each event's anchor
+        if arrays and len(waiting := unpack_rows(arrays["waiting"].tobytes())):
+            for shard, queue in enumerate(self._queues):
+                queue.add(waiting.filter(anchor_owners(waiting, len(shards)) == shard))
         self._reached = [EARLIEST for _ in shards]
         self._behind = set(shards)
         self._paused: set[int] = set()
         self._consumer = Consumer(
             {
                 **client_config(pipeline.settings.kafka),
+                **SMALL_FETCHES,
                 "group.id": pipeline.named("trainer"),  # never joined
                 "isolation.level": "read_committed",
                 "enable.auto.commit": False,
@@ -62,25 +70,50 @@ class Follower:
         return not self._behind
 
     def poll(self) -> pa.RecordBatch:
-        arrived = [self._admit(message) for message in self._consumer.consume(_POLL_MESSAGES, _POLL_SECONDS)]
-        rows = joined([self._waiting, *arrived])
-        if len(self._intakes) == 1:
-            return events_of(rows)
-        reached = min((self._reached[shard] for shard in self._behind), default=LATEST)
-        due, sequence = rows["due"].to_numpy(), rows["sequence"].fill_null(0).to_numpy()
-        order = np.lexsort((sequence, rows["kind"].to_numpy() == Kind.LABEL, due))
-        count = max(int((due <= reached).sum()), len(rows) - 4 * _MOST_WAITING)
-        self._waiting = rows.take(order[count:])
-        is_full = len(self._waiting) > _MOST_WAITING
-        self._pause({shard for shard in self._behind if is_full and self._reached[shard] > reached})
-        return events_of(rows.take(order[:count]))
+        arrived = self._read()
+        if len(self._queues) == 1:
+            return events_of(joined(arrived[0]))
+        for queue, batches in zip(self._queues, arrived, strict=True):
+            if len(rows := joined(batches)):
+                queue.add(rows)
+        rows = self._merged()
+        self._pause({shard for shard, queue in enumerate(self._queues) if queue.is_full})
+        return events_of(rows)
 
     def snapshot(self) -> Arrays:
         intakes = nested(**{str(shard): intake.snapshot() for shard, intake in enumerate(self._intakes)})
-        return intakes | {"waiting": np.frombuffer(pack_rows(self._waiting), np.uint8)}
+        waiting = joined([queue.rows for queue in self._queues])
+        return intakes | {"waiting": np.frombuffer(pack_rows(waiting), np.uint8)}
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _read(self) -> list[list[pa.RecordBatch]]:
+        """By shard, the events that have come."""
+        arrived: list[list[pa.RecordBatch]] = [[] for _ in self._intakes]
+        deadline = time.monotonic() + _POLL_SECONDS
+        size = 0
+        while size < _POLL_BYTES and (left := deadline - time.monotonic()) > 0:
+            if (message := self._consumer.poll(left)) is not None and len(rows := self._admit(message)):
+                arrived[message.partition() or 0].append(rows)
+                size += rows.nbytes
+        return arrived
+
+    def _merged(self) -> pa.RecordBatch:
+        """The events up to the time that every shard with a backlog has reached."""
+        settled = [
+            queue.due[: queue.settled(shard in self._behind)] for shard, queue in enumerate(self._queues)
+        ]
+        for shard, due in enumerate(settled):
+            if len(due):
+                self._reached[shard] = int(due[-1])
+        reached = min((self._reached[shard] for shard in self._behind), default=LATEST)
+        passing = [due[: np.searchsorted(due, reached, side="right")] for due in settled]
+        rows = joined([queue.take(len(due)) for queue, due in zip(self._queues, passing, strict=True)])
+        sequence = rows["sequence"].fill_null(0).to_numpy()
+        return rows.take(
+            np.lexsort((sequence, rows["kind"].to_numpy() == Kind.LABEL, np.concatenate(passing)))
+        )
 
     def _admit(self, message: Any) -> pa.RecordBatch:
         shard = message.partition()
@@ -90,13 +123,11 @@ class Follower:
             return NO_ROWS
         self._behind.add(shard)
         self.offsets[shard] = message.offset() + 1
-        block = unpack(message.value())
+        block = self._intakes[shard].pieces.whole(unpack(message.value()))
         if not isinstance(block, Block):
             return NO_ROWS
         rows = self._intakes[shard].admit(block)
         rows = rows.filter(rows["lane"].to_numpy() != QUERY_LANE)
-        if len(rows):
-            self._reached[shard] = rows["due"][-1].as_py()
         return rows.filter(anchor_owners(rows, len(self._intakes)) == shard)
 
     def _pause(self, shards: set[int]) -> None:

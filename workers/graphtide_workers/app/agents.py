@@ -1,0 +1,40 @@
+"""The Faust app, with its router agent and its shard agent.
+
+Faust keeps the worker in its consumer group, deals out the partitions, and fetches them. Each agent hands
+what was fetched to the feed of the thread that works on that partition: a `Router` or a `ShardJob`. Those
+threads compute, produce and commit, in Kafka transactions of their own. Faust's tables, producer, offsets
+and web server are not used.
+"""
+
+from collections.abc import AsyncIterable
+
+from graphtide_workers.control.pipeline import Pipeline
+from graphtide_workers.kafka.assignment import StickyAssignor
+from graphtide_workers.kafka.faust_driver import BatchApp
+from graphtide_workers.kafka.feed import Delivery, Feeds
+
+
+def build_app(pipeline: Pipeline, feeds: Feeds) -> BatchApp:
+    inputs = pipeline.settings.topics.inputs
+    assignor = StickyAssignor(inputs, pipeline.inbox)
+    app = BatchApp(pipeline.named("workers"), pipeline.settings.kafka, feeds, assignor)
+
+    @app.agent(app.batches(*inputs), name="router")
+    async def router(deliveries: AsyncIterable[Delivery]) -> None:
+        """Events, labels and queries, which router/router.py puts in order and deals out to the inbox."""
+        async for delivery in deliveries:
+            _hand_over(delivery, feeds)
+
+    @app.agent(app.batches(pipeline.inbox), name="shard")
+    async def shard(deliveries: AsyncIterable[Delivery]) -> None:
+        """A shard's inbox, which shard/shard.py turns into predictions and answers."""
+        async for delivery in deliveries:
+            _hand_over(delivery, feeds)
+
+    return app
+
+
+def _hand_over(delivery: Delivery, feeds: Feeds) -> None:
+    """It never waits: a full feed stops its own partition's fetches, and no other's."""
+    if feed := feeds.get((delivery.topic, delivery.partition)):
+        feed.deliver(delivery)

@@ -1,0 +1,45 @@
+"""How large a record each topic takes, and how much a reader fetches at a time."""
+
+from collections.abc import Iterable
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+
+from graphtide.config.settings import KafkaSettings
+from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, client_config
+
+KAFKA_DEFAULT_BYTES = 1_048_588
+LEAST_BYTES = 64 << 10  # a prediction with the longest ids fits, once all that is optional is cut
+MOST_BYTES = 8 << 20  # no larger record is written, whatever the topic would take
+_FRAMING_BYTES = 1024
+
+# librdkafka decompresses a whole fetch at once, and a fetch can grow a thousandfold. A broker always sends
+# one whole batch, and the workers' batches are bounded before they are compressed.
+SMALL_FETCHES = {
+    "message.max.bytes": 32 << 10,  # librdkafka wants it no larger than a fetch
+    "fetch.max.bytes": 32 << 10,
+    "queued.max.messages.kbytes": 8 << 10,
+    "fetch.queue.backoff.ms": 20,
+}
+
+
+def record_limits(kafka: KafkaSettings, topics: Iterable[str]) -> dict[str, int]:
+    """By topic, the most bytes of key and value in a record or a batch."""
+    admin = AdminClient(client_config(kafka))
+    resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
+    limits = {}
+    for resource, described in admin.describe_configs(resources, request_timeout=PATIENCE_SECONDS).items():
+        try:
+            limit = int(described.result()["max.message.bytes"].value)
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise
+            limit = KAFKA_DEFAULT_BYTES
+        if limit < LEAST_BYTES:
+            raise GraphtideError(
+                f"{resource.name} has max.message.bytes={limit}. Raise it to {LEAST_BYTES} or more."
+            )
+        limit = min(limit, MOST_BYTES)
+        limits[resource.name] = limit - limit // 128 - _FRAMING_BYTES  # compression can add a little
+    return limits
