@@ -2,7 +2,7 @@
 
 from graphtide.files.event_file import EventFile
 from graphtide.files.labels import read_labels, read_truth
-from graphtide.files.reading import read_events
+from graphtide.files.reading import read_events, read_label_events
 from graphtide.files.table import FileError
 
-__all__ = ["EventFile", "FileError", "read_events", "read_labels", "read_truth"]
+__all__ = ["EventFile", "FileError", "read_events", "read_label_events", "read_labels", "read_truth"]

@@ -27,7 +27,9 @@ class EventFile:
         label_positions: np.ndarray,
         history: Rows | None = None,
         notes: Sequence[str] = (),
+        resends: int = 0,
     ) -> None:
+        self.file_length = len(file_rows) + resends  # its rows of data, with those that were left out
         self.ontology = ontology
         self.label_positions = label_positions
         self.notes = notes

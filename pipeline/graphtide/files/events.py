@@ -1,13 +1,14 @@
 """A table's rows become events: sort by time, read the cells and check the result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from graphtide.config.ontology import Ontology, Sort
 from graphtide.files import drafting, values
-from graphtide.files.mapping import Mapping, holds_structs, overridden, resolve
+from graphtide.files.identity import cell_hashes, first_copies, identified
+from graphtide.files.mapping import Mapping, holds_structs, label_columns, overridden, resolve
 from graphtide.files.rows import Cells, Column, Rows, arrow
 from graphtide.files.table import FileError, Table
 from graphtide.files.times import read_times
@@ -26,6 +27,7 @@ class TableEvents:
     places: np.ndarray  # of each row, in the file
     mapping: Mapping
     ontology: Ontology  # with the sort of every attribute
+    resends: int  # rows of the file that are left out, as the workers would drop them
 
 
 def table_events(table: Table, ontology: Ontology) -> TableEvents:
@@ -42,7 +44,27 @@ def table_events(table: Table, ontology: Ontology) -> TableEvents:
     ontology = overridden(ontology, attributes=ontology.columns.attributes | undeclared)
     rows = _rows(table, mapping, ontology, times)
     check(rows, table)
-    return TableEvents(rows, table, places, mapping, ontology)
+    rows = identified(rows, places, _details(table, mapping, ontology))
+    kept = first_copies(rows) if mapping.event_id else places
+    if resends := len(rows) - len(kept):
+        assert rows.sequences is not None and not isinstance(rows.event_ids, str)
+        table = table.take(kept)
+        places = places[kept]
+        rows = replace(
+            _rows(table, mapping, ontology, times[kept]),
+            stream=rows.stream,
+            sequences=rows.sequences[kept],
+            event_ids=rows.event_ids.take(kept),
+        )
+    return TableEvents(rows, table, places, mapping, ontology, resends)
+
+
+def _details(table: Table, mapping: Mapping, ontology: Ontology) -> list[np.ndarray]:
+    """Attributes and ignored columns alike. Not a label, which may be filled in later."""
+    used = {mapping.time, mapping.op, mapping.relation, mapping.event_id, mapping.participants}
+    used |= {*mapping.roles.values(), *mapping.types.values(), *label_columns(table, ontology.columns)}
+    others = [column for column in table.frame.columns if column not in used]
+    return [cell_hashes(table, column, ontology.columns.decimal) for column in others]
 
 
 def _check_assumed_time(table: Table, time: str) -> None:
@@ -78,7 +100,7 @@ def _rows(table: Table, mapping: Mapping, ontology: Ontology, times: np.ndarray)
     kinds = _kinds(table, mapping.op)
     relation = default_relation(mapping, ontology)
     relations = values.ids(table, mapping.relation).fill_null(relation) if mapping.relation else None
-    rows = Rows(
+    return Rows(
         kinds=kinds,
         times=times,
         start=np.isin(kinds, (Kind.ADD_NODE, Kind.ADD_EDGE)) & (times == times[0]),
@@ -87,8 +109,6 @@ def _rows(table: Table, mapping: Mapping, ontology: Ontology, times: np.ndarray)
         attributes=_attributes(table, mapping, ontology),
         event_ids=arrow(values.ids(table, mapping.event_id).fill_null("")) if mapping.event_id else "",
     )
-    rows.stream = rows.digest()
-    return rows
 
 
 def _kinds(table: Table, column: str | None) -> np.ndarray:

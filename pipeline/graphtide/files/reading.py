@@ -77,6 +77,8 @@ def read_events(
         notes += [_leak_note(table, ontology, column, target) for column, target in found.items()]
         parts, placed = read(overridden(ontology, ignore=(*ontology.columns.ignore, *found)))
     events = parts[-1]
+    if resends := sum(each.resends for each in parts):
+        notes.append(f"Left out {resends:,} resent row(s), with an earlier row's id, time and participants.")
     return EventFile(
         events.rows,
         placed.rows if placed else None,
@@ -85,7 +87,18 @@ def read_events(
         placed.places if placed else np.flatnonzero(events.rows.kinds == Kind.LABEL),
         history=parts[0].rows if history is not None else None,
         notes=notes,
+        resends=events.resends,
     )
+
+
+def read_label_events(
+    file: Source, /, ontology: Ontology | None = None, label_delay: float = 0, **columns: Any
+) -> EventFile:
+    """Labels by themselves, for events that were published before. One without a time is known from now."""
+    ontology = overridden(ontology or Ontology(), **columns)
+    labels = file_labels(open_labels(file, ontology.columns), ontology)
+    placed = place_labels([labels], label_delay, [], ontology)
+    return EventFile(placed.rows, None, placed.ontology, placed.places, placed.places)
 
 
 def _is_same_file(file: Source, labels: Source) -> bool:

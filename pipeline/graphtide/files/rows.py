@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphtide_schemas.columns import ATTRIBUTE, EVENTS, PARTICIPANT, lists
-from graphtide_schemas.event_ids import with_event_ids
 
 Column: TypeAlias = str | pa.Array  # one value for all rows, or one for each
 
@@ -62,7 +61,7 @@ def _nest(columns: Sequence[Cells], rows: np.ndarray, struct: pa.StructType) -> 
 
 @dataclass
 class Rows:
-    """One stream, in time order. A row's position is its sequence number."""
+    """One stream, in time order. `identity.identified` fills in the ids, the stream and the sequences."""
 
     kinds: np.ndarray
     times: np.ndarray
@@ -72,6 +71,7 @@ class Rows:
     attributes: list[Cells]
     event_ids: Column = ""
     stream: str = ""
+    sequences: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.times)
@@ -80,15 +80,15 @@ class Rows:
         columns = [
             pa.array(self.kinds[rows]),
             pa.array(self.times[rows]),
-            _take(self.event_ids, rows),
+            _take(self.event_ids, rows).cast(pa.string()),
             _take(self.relation, rows),
             _nest(self.participants, rows, PARTICIPANT),
             _nest(self.attributes, rows, ATTRIBUTE),
             pa.array(self.start[rows]),
-            pa.repeat(self.stream, len(rows)),
-            pa.array(rows, pa.int64()),
+            pa.repeat(pa.scalar(self.stream or None, pa.string()), len(rows)),
+            pa.nulls(len(rows), pa.int64()) if self.sequences is None else pa.array(self.sequences[rows]),
         ]
-        return with_event_ids(pa.RecordBatch.from_arrays(columns, schema=EVENTS))
+        return pa.RecordBatch.from_arrays(columns, schema=EVENTS)
 
     def digest(self) -> str:
         """Of the events as mapped, so that a file keeps its stream id however it is saved."""

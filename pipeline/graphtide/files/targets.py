@@ -1,5 +1,6 @@
 """Labels become a stream: each finds its entity, its class and the time at which it became known."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,8 +8,10 @@ import numpy as np
 import polars as pl
 import pyarrow.compute as pc
 
+from graphtide.compiled.hashing import hashes
 from graphtide.config.ontology import EntityType, Ontology, Target
 from graphtide.files.events import check
+from graphtide.files.identity import identified
 from graphtide.files.labels import HEADER_ADVICE, Labels
 from graphtide.files.rows import Cells, Rows, arrow
 from graphtide.files.table import FileError, Table
@@ -30,7 +33,10 @@ class PlacedLabels:
 def place_labels(
     sources: Sequence[Labels], delay: float, events: Sequence[Rows], ontology: Ontology
 ) -> PlacedLabels:
-    """A label arrives `delay` seconds after its own time, or else after its entity's first event."""
+    """A label arrives `delay` seconds after its own time, or else after its entity's first event.
+
+    Without `events`, it is now.
+    """
     table = sources[-1].table
     seen = _first_seen(events)
     everything = pl.concat(each.frame for each in sources)
@@ -41,13 +47,15 @@ def place_labels(
             entity=_entity_type(table, own, seen), classes=_classes(table, own)
         )
     labels = pl.concat(_as_declared(each, targets, seen) for each in sources)
-    times = _known_at(labels, seen, ontology, int(events[0].times[0]))
+    start = int(events[0].times[0]) if events else round(time.time() * MICROSECONDS)
+    times = _known_at(labels, seen, ontology, start)
     places = np.argsort(times, kind="stable")
     rows = _as_rows(labels[places], times[places] + round(delay * MICROSECONDS), targets)
-    # A stream of their own, so that publishing the file again with labels repeats no event.
-    rows.stream = f"{events[-1].stream}~{rows.digest()[:8]}"
     lines = np.concatenate([each.table.lines for each in sources])
     check(rows, Table(table.name, labels, lines, table.unit).take(places))
+    # A stream of their own, so that publishing the file again with labels repeats no event.
+    classes = hashes(arrow(labels["label"][places]))
+    rows = identified(rows, places, [classes], beside=events[-1].stream if events else "")
     types = {target.entity for target in targets.values()} - {DEFAULT_TYPE}
     entities = {each: EntityType() for each in sorted(types)} | ontology.entities
     ontology = ontology.model_copy(update={"targets": targets, "entities": entities})
@@ -55,7 +63,7 @@ def place_labels(
 
 
 def _first_seen(streams: Sequence[Rows]) -> pl.DataFrame:
-    parts = []
+    parts = [pl.DataFrame(schema={"type": pl.String, "entity": pl.String, "first": pl.Int64})]
     for events in streams:
         for start in range(0, len(events), BLOCK):
             rows = np.arange(start, min(start + BLOCK, len(events)))
@@ -68,18 +76,25 @@ def _first_seen(streams: Sequence[Rows]) -> pl.DataFrame:
 
 
 def _known_at(labels: pl.DataFrame, seen: pl.DataFrame, ontology: Ontology, start: int) -> np.ndarray:
-    time = pl.col("time")
+    given = pl.col("time")
     first = pl.col("first")
     # Where only some labels have a time, the others are taken to be as slow as the slowest of those.
-    untimed = first + (time - first).max().clip(0).fill_null(0)
+    untimed = first + (given - first).max().clip(0).fill_null(0)
     # A date without its hour must not put a label before the very event that it judges.
     is_event = pl.col("type").is_in([each for each in ontology.entities if ontology.is_transient(each)])
-    timed = pl.when(is_event & (time < first)).then(first).otherwise(time)
+    timed = pl.when(is_event & (given < first)).then(first).otherwise(given)
     labels = labels.join(seen, on=["type", "entity"], how="left", maintain_order="left")
     return labels.select(pl.coalesce(timed, untimed, start)).to_series().to_numpy()
 
 
 def _entity_type(table: Table, labels: pl.DataFrame, seen: pl.DataFrame) -> str:
+    if seen.is_empty():
+        if labels["type"].null_count():
+            raise FileError(
+                f"{table.name}: without events, nothing says what type its ids are. Give --model, or an "
+                f"--ontology with the target, or add a column `type`: {DEFAULT_TYPE} for sources and targets."
+            )
+        return str(labels["type"][0])
     if labels["type"].count():
         seen = seen.filter(type=labels["type"].drop_nulls()[0])
     counts = seen.filter(pl.col("entity").is_in(labels["entity"].implode()))["type"].value_counts(sort=True)

@@ -16,6 +16,7 @@ from graphtide.files import FileError, limits, read_events, read_labels, read_tr
 from graphtide_schemas.codec import decode_events, encode_events
 from graphtide_schemas.columns import EVENTS
 from graphtide_schemas.kinds import Kind
+from graphtide_schemas.streams import file_stream
 from tests.support.files import attributes, ids
 
 SECOND = 1_000_000
@@ -38,7 +39,7 @@ def test_rows_become_interactions_with_text_ids(saved):
     assert attributes(events) == [{"weight": 1.5}, {"weight": -2.25}, {"weight": 1234.5}]
     assert batch["time"].to_pylist() == [row[3] * SECOND for row in ROWS]
     assert batch["kind"].to_pylist() == [Kind.INTERACTION] * 3
-    assert batch["event_id"].to_pylist() == [f"{events.stream}:{row}" for row in range(3)]
+    assert batch["event_id"].to_pylist()[:2] == ["6f7e20c58eecd0d0:0", "951e84bb863f8300:1"]
 
 
 SAME = {
@@ -58,7 +59,6 @@ SAME = {
     "pandas index": "".join(f"{row - 1 if row else ''},{line}\n" for row, line in enumerate(CLEAN.split())),
     "snap": "# Directed graph\n# Nodes: 4 Edges:\n" + BODY.replace(",", " ") + "# the very end\n",
     "aligned": "% konect\n" + BODY.replace(",", "    "),
-    "unsorted": "\n".join(CLEAN.split()[row] for row in (0, 3, 1, 2)),
     "milliseconds": with_times(*(row[3] * 1000 for row in ROWS)),
     "nanoseconds": with_times(*(row[3] * 10**9 + 1 for row in ROWS)),
     "iso": with_times("2023-11-14 22:13:20", "2023-11-14T22:14:20.000", "2023-11-14T23:13:20"),
@@ -71,6 +71,22 @@ SAME = {
 @pytest.mark.parametrize("name", SAME)
 def test_a_file_as_people_save_it_gives_the_clean_result(saved, name):
     assert read_events(saved(SAME[name], "other.txt")).slice() == read_events(saved(CLEAN)).slice()
+
+
+def test_an_unsorted_file_gives_the_same_events_with_ids_that_name_its_rows(saved):
+    clean = read_events(saved(CLEAN))
+    unsorted = read_events(saved("\n".join(CLEAN.split()[row] for row in (0, 3, 1, 2))))
+    origin = ["event_id", "stream", "sequence"]
+    assert unsorted.slice().drop_columns(origin) == clean.slice().drop_columns(origin)
+    assert [each.partition(":")[2] for each in unsorted.slice()["event_id"].to_pylist()] == ["1", "2", "0"]
+    assert file_stream(unsorted.stream).digest == file_stream(clean.stream).digest
+
+
+def test_a_row_that_repeats_an_id_with_its_time_and_participants_is_left_out(saved):
+    events = read_events(saved("event_id,source,target,time\nx,a,b,1\nx,a,b,1\nx,a,c,1\n,a,b,2\n,a,b,2\n"))
+    assert events.file_rows.tolist() == [0, 2, 3, 4]
+    assert ids(events) == [["a", "b"], ["a", "c"], ["a", "b"], ["a", "b"]]
+    assert "1 resent row" in events.notes[0] and events.file_length == 5
 
 
 def test_every_format_gives_the_same_events(saved, tmp_path):
@@ -179,7 +195,7 @@ def test_the_stream_follows_content_and_mapping(saved):
     ]
     assert len(set(streams)) == 4
     # A later release must give the same id, or publishing a file again would repeat its events.
-    assert streams[0] == "7ed1bbc080493e9accc3"
+    assert streams[0] == "file-cccfe87d8a25~7ed1bbc080493e9accc3"
 
 
 def payments():
@@ -269,7 +285,7 @@ def test_batches_of_events_load_from_parquet(tmp_path):
     world = simulate.cybersecurity(events=1500)
     pyarrow.parquet.write_table(pa.table(world.events), tmp_path / "events.parquet")
     read = read_events(tmp_path / "events.parquet", world.ontology).slice()
-    assert read.drop_columns("stream").to_pylist() == world.events.drop_columns("stream").to_pylist()
+    assert read.drop_columns(["stream", "sequence"]) == world.events.drop_columns(["stream", "sequence"])
 
 
 IDS = st.text("ab0 ,;\"'#\né\t", min_size=1, max_size=5).filter(lambda text: text == text.strip())

@@ -71,8 +71,27 @@ class FileFlags:
         self, file: Path, fallback: "Ontology | None" = None, guess: bool = False, history: Path | None = None
     ) -> "EventFile":
         """`fallback`, such as a model's ontology, serves when --ontology is not given."""
-        from graphtide.config.ontology import Ontology
         from graphtide.files import read_events
+
+        ontology, columns = self._arguments(fallback)
+        roles = columns.pop("role", ())
+        events = read_events(
+            file, ontology, history=history, roles=roles, guess=guess, scoring=fallback is not None, **columns
+        )
+        for each in events.notes:
+            note(each)
+        return events
+
+    def read_labels(self, fallback: "Ontology | None" = None) -> "EventFile":
+        """The file of --labels alone."""
+        from graphtide.files import read_label_events
+
+        ontology, columns = self._arguments(fallback)
+        columns.pop("role", None)
+        return read_label_events(columns.pop("labels"), ontology, **columns)
+
+    def _arguments(self, fallback: "Ontology | None") -> tuple["Ontology | None", dict[str, Any]]:
+        from graphtide.config.ontology import Ontology
 
         columns = {name: value for name, value in vars(self).items() if value is not None}
         ontology = Ontology.load(columns.pop("ontology")) if self.ontology else fallback
@@ -81,13 +100,7 @@ class FileFlags:
             columns["names"] = self.names.split(",")
         if self.keep_column:
             columns["keep"] = columns.pop("keep_column")
-        roles = columns.pop("role", ())
-        events = read_events(
-            file, ontology, history=history, roles=roles, guess=guess, scoring=fallback is not None, **columns
-        )
-        for each in events.notes:
-            note(each)
-        return events
+        return ontology, columns
 
 
 def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,7 +8,7 @@ import typer
 
 from graphtide.config.options import Report
 from graphtide_schemas.errors import GraphtideError
-from graphtide_workers.cli.inputs import Bootstrap, Config, File, FileFlags, with_file_flags
+from graphtide_workers.cli.inputs import FILE_HELP, Bootstrap, Config, FileFlags, with_file_flags
 from graphtide_workers.cli.terminal import note, progress_bars
 
 if TYPE_CHECKING:
@@ -21,8 +21,8 @@ _PACED_BATCHES_PER_SECOND = 100
 
 @with_file_flags
 def publish(
-    file: File,
     flags: FileFlags,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help=FILE_HELP, show_default=False)] = None,
     model: Annotated[
         Path | None,
         typer.Option("--model", "-m", metavar="MODEL", help="Read FILE as this model's training file was."),
@@ -33,18 +33,21 @@ def publish(
 ) -> None:
     """Send FILE's events to Kafka, in time order.
 
-    Publishing the same file twice changes nothing, so an interrupted run can simply be repeated.
+    Rows that were published before do not count again. So an interrupted run can simply be repeated, and a
+    file that has grown adds only its new rows. Give --labels without FILE to send labels alone.
     """
     from graphtide.client.publisher import Publisher
     from graphtide.config.ontology import Ontology
     from graphtide.config.settings import load_settings
     from graphtide.model_file import ontology_of
 
+    if file is None and flags.labels is None:
+        raise typer.BadParameter("give a file of events, or --labels, or both", param_hint="FILE")
     settings = load_settings(config, {"kafka.bootstrap": bootstrap})
     ontology = Ontology.load(settings.ontology) if settings.ontology else None
     if model:
         ontology = ontology_of(model)
-    events = flags.read(file, ontology)
+    events = flags.read(file, ontology) if file else flags.read_labels(ontology)
     with progress_bars() as report, Publisher(settings) as publisher:
         publish_file(publisher, events, rate, report)
     note(f"Published {len(events):,} records as stream {events.stream}.")
@@ -61,7 +64,8 @@ def publish_file(publisher: "Publisher", events: "EventFile", rate: float | None
         try:
             publisher.publish_batch(batch)
         except RefusedRow as error:
-            place = f"Row {events.file_rows[done + error.row] + 1:,} of the file's data"
+            row = events.file_rows[done + error.row]
+            place = f"Row {row + 1:,} of the file's data" if row >= 0 else "A label"
             raise GraphtideError(f"{place}: {error.reason}. {done:,} earlier events were sent.") from None
         done += len(batch)
         report("Publishing", done, len(events))
