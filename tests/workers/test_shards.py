@@ -95,7 +95,7 @@ def test_a_rebuild_changes_the_shard_count_and_repeats_nothing(broker, prefix, t
     with pytest.raises(GraphtideError, match="has been rebuilt"), running(two, model) as worker:
         drain(worker)
         wait_until(lambda: read_answers(two, ["once"]), "the answer")
-        with pytest.raises(GraphtideError, match=r"in 2 shards.*graphtide rebuild"):
+        with pytest.raises(GraphtideError, match=r"in 2 shards.*graphtide reshard --shards 1"):
             join(one, None)
         start_generation(one, Store(one), None)
         wait_until(worker.outcome.done, "the old worker to stop")

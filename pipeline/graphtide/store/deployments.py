@@ -39,10 +39,11 @@ class Deployment(BaseModel, frozen=True):
     generation: int
     shards: int
     ontology: Ontology
+    declared: Ontology | None = None  # the ontology without what models have added, if they have
     first_model: str  # the version that every shard's log starts from
     topic_ids: list[str]  # of the inputs: offsets mean nothing in a topic that was made again
     earlier: list[Emitted] = []
-    handovers: list[Handover] = []  # by router
+    handovers: dict[int, Handover] = {}  # by router
     retired: bool = False  # a rebuild or a reshard has begun
     resharding: Resharding | None = None
 

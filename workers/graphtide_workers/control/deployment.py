@@ -10,6 +10,7 @@ from graphtide.store import Store
 from graphtide.store.deployments import Deployment
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.control.generations import check_database, is_behind_kafka, replace_inbox
+from graphtide_workers.control.ontologies import contradictions, with_declared, with_model
 from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.kafka.topics import Inputs, prepare_inbox, prepare_inputs
 
@@ -31,7 +32,7 @@ def join(settings: Settings, model: Model | None) -> Pipeline:
             deployment = _first(settings, store, inputs, declared, model)
         else:
             _check(settings, current, inputs)
-            deployment = current.model_copy(update={"ontology": _grown(current.ontology, declared, model)})
+            deployment = _grown(current, declared, model)
         if deployment == current or store.deployments.replace(current, deployment):
             break
     if store.models.live() is None or current is None:
@@ -41,14 +42,16 @@ def join(settings: Settings, model: Model | None) -> Pipeline:
     prepare_inbox(settings, deployment.generation)
     if current is None:
         replace_inbox(settings, store, deployment)  # from now on, a worker with another database is refused
-    return Pipeline(settings, store, deployment, inputs.partitions)
+    pipeline = Pipeline(settings, store, deployment, inputs.partitions)
+    _check_offsets(pipeline)
+    return pipeline
 
 
 def declared_ontology(settings: Settings, model: Model | None) -> Ontology | None:
     if settings.ontology is None:
         return None
     ontology = Ontology.load(settings.ontology)
-    if model and (conflicts := ontology.conflicts_with(model.ontology)):
+    if model and (conflicts := contradictions(ontology, model.ontology)):
         raise GraphtideError(f"{settings.ontology} is not the model's ontology: {'; '.join(conflicts)}.")
     return ontology
 
@@ -60,31 +63,66 @@ def _first(
     live = store.models.live()
     model = model or (store.models.load(live.version) if live else Model.untrained(declared))
     store.models.add(model, "worker")
-    return Deployment(
+    deployment = Deployment(
         generation=1,
         shards=settings.shards,
         ontology=declared or model.ontology,
         first_model=model.version,
         topic_ids=inputs.topic_ids,
     )
+    return with_model(deployment, model.version, model.ontology)
 
 
-def _check(settings: Settings, current: Deployment, inputs: Inputs) -> None:
-    if current.retired:
-        _refuse("A rebuild is under way, or was interrupted")
-    if current.shards != settings.shards:
-        _refuse(f"The state is in {current.shards} shards, but shards is {settings.shards}")
-    if current.topic_ids != inputs.topic_ids:
+def check_topics(deployment: Deployment, inputs: Inputs) -> None:
+    if deployment.topic_ids != inputs.topic_ids:
         _refuse("The input topics are not those that the state in this database was made from")
 
 
-def _grown(current: Ontology, declared: Ontology | None, model: Model | None) -> Ontology:
-    if declared is None and (model is None or not current.conflicts_with(model.ontology)):
-        return current
-    wanted = declared or (model.ontology if model else current)
-    if conflicts := wanted.conflicts_with(current):
-        _refuse(f"The ontology may only be added to, but {'; '.join(conflicts)}")
-    return wanted
+def check_not_retired(deployment: Deployment) -> None:
+    if deployment.resharding:
+        raise GraphtideError(
+            "A reshard is under way. If it was interrupted, "
+            f"run: graphtide reshard --shards {deployment.resharding.shards}"
+        )
+    if deployment.retired:
+        _refuse("A rebuild is under way, or was interrupted")
+
+
+def _check(settings: Settings, current: Deployment, inputs: Inputs) -> None:
+    check_not_retired(current)
+    if current.shards != settings.shards:
+        raise GraphtideError(
+            f"The state is in {current.shards} shards, but shards is {settings.shards}. "
+            f"Set it to {current.shards}, or run: graphtide reshard --shards {settings.shards}"
+        )
+    check_topics(current, inputs)
+
+
+def _check_offsets(pipeline: Pipeline) -> None:
+    """Before any router starts, as one without offsets would route everything again."""
+    for shard in range(pipeline.deployment.shards):
+        saved = pipeline.snapshots(f"shard-{shard}").latest_notes() or {}
+        if saved.get("offset") and _is_uncommitted(pipeline, shard):
+            raise lost_offset_error(shard)
+
+
+def _is_uncommitted(pipeline: Pipeline, shard: int) -> bool:
+    """The prompt reading comes first, as the settled one waits for any transaction that is open."""
+    readings = (pipeline.offsets.read([(pipeline.inbox, shard)], settled=each) for each in (False, True))
+    return not any(committed for (committed,) in readings)
+
+
+def lost_offset_error(shard: int) -> GraphtideError:
+    return GraphtideError(
+        f"Kafka has lost the committed offset of shard {shard}, as it does after a long stop, so going on "
+        "could repeat predictions. To go on from the snapshots, run: graphtide reshard --allow-expired"
+    )
+
+
+def _grown(current: Deployment, declared: Ontology | None, model: Model | None) -> Deployment:
+    if declared:
+        current = with_declared(current, declared)
+    return with_model(current, model.version, model.ontology) if model else current
 
 
 def _offer(store: Store, model: Model) -> None:

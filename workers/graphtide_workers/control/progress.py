@@ -30,7 +30,7 @@ class Progress:
 
     def applied_from(self, router: int) -> list[int]:
         """By shard."""
-        return [_applied(note, router) for note in self._recent_notes()]
+        return [applied_rows(note, router) for note in self._recent_notes()]
 
     def query_seconds(self) -> float:
         """The time that the shards have spent on queries, in all."""
@@ -49,7 +49,7 @@ class Progress:
     def router_offsets(self, router: int, *, settled: bool) -> list[Committed | None]:
         """By lane. The first has the router's note."""
         committed = self._offsets.read(((topic, router) for topic in self._topics.inputs), settled=settled)
-        if any(committed) or router >= len(self._handovers):
+        if any(committed) or router not in self._handovers:
             return committed
         handover = self._handovers[router]
         return [Committed(offset, handover.note) for offset in handover.offsets]
@@ -67,12 +67,12 @@ class Progress:
             inputs.append(sum(max(0, end - at) for (_, end), at in zip(bounds, reached, strict=True)))
             sent.append(committed[0].note["sent"] if committed[0] else [0] * len(self._inboxes))
         shards = [
-            sum(max(0, counts[shard] - _applied(note, router)) for router, counts in enumerate(sent))
+            sum(max(0, counts[shard] - applied_rows(note, router)) for router, counts in enumerate(sent))
             for shard, note in enumerate(self.shard_notes(settled=False))
         ]
         return Lag(inputs, shards)
 
 
-def _applied(note: dict[str, Any], router: int) -> int:
+def applied_rows(note: dict[str, Any], router: int) -> int:
     applied = note.get("applied", [])
     return applied[router] if router < len(applied) else 0

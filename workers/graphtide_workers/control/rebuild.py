@@ -18,6 +18,7 @@ from graphtide_workers.control.generations import (
     retire,
     strangers_error,
 )
+from graphtide_workers.control.ontologies import contradictions, with_model
 from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.inbox.messages import QUERY_LANE
 from graphtide_workers.kafka.offsets import Offsets
@@ -73,6 +74,7 @@ def start_generation(settings: Settings, store: Store, model: Model | None) -> D
         topic_ids=inputs.topic_ids,
         earlier=earlier,
     )
+    new = with_model(new, model.version, model.ontology)
     begin(settings, store, retired, new)
     return new
 
@@ -87,7 +89,7 @@ def _model_and_ontology(
     model = store.models.load(live.version) if live else Model.untrained(declared)
     if declared and not model.trained:
         model = Model.untrained(declared)
-    if declared and (conflicts := declared.conflicts_with(model.ontology)):
+    if declared and (conflicts := contradictions(declared, model.ontology)):
         raise GraphtideError(
             f"The live model was trained with another ontology: {'; '.join(conflicts)}. "
             "Give one that fits with --model, or start from none with --untrained."
