@@ -148,7 +148,7 @@ def test_a_corrupt_snapshot_falls_back_and_an_expired_log_stops_the_worker(setti
     admin = AdminClient(settings.kafka.confluent_config())
     for deleted in admin.delete_records([TopicPartition(pipeline.inbox, 0, -1)]).values():
         deleted.result()
-    with pytest.raises(LogExpired, match=f"{pipeline.inbox} partition 0.*graphtide rebuild"):
+    with pytest.raises(LogExpired, match=f"{pipeline.inbox} partition 0.*graphtide reshard --allow-expired"):
         run_with(chatter(30, 90))
     assert len(read_predictions(settings)) == 90
 

@@ -1,10 +1,12 @@
-"""What the workers keep in SQL: the deployment, its models and its snapshots."""
+"""What the workers keep in SQL: the deployment, its models, snapshots and erasures."""
 
 from graphtide.config.settings import Settings
 from graphtide.store.database import Database
 from graphtide.store.deployments import Deployments
+from graphtide.store.erasures import Erasures
 from graphtide.store.models import Models
 from graphtide.store.snapshots import Snapshots
+from graphtide.store.tables import snapshot_chunks, snapshots
 
 
 class Store:
@@ -14,7 +16,15 @@ class Store:
         self.database = Database(settings.database_url.get_secret_value())
         self.deployments = Deployments(self.database, settings.topics.prefix)
         self.models = Models(self.database, settings.topics.prefix)
+        self.erasures = Erasures(self.database, settings.topics.prefix)
         self._pipeline = settings.topics.prefix
 
     def snapshots(self, generation: int, owner: str) -> Snapshots:
         return Snapshots(self.database, self._pipeline, generation, owner)
+
+    def purge(self, generation: int) -> None:
+        """Delete other generations' leftover snapshots, and clear all deleted ones out of the files."""
+        with self.database.alone() as connection:
+            others = snapshots.c.generation != generation
+            connection.execute(snapshots.delete().filter_by(pipeline=self._pipeline).where(others))
+        self.database.vacuum(snapshot_chunks)

@@ -63,6 +63,18 @@ class Database:
                 connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             yield connection
 
+    def vacuum(self, table: sql.Table) -> None:
+        """Write the table's file anew, as deleted rows stay in its free pages. Others wait meanwhile."""
+        with self._explained(), self._engine.connect() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            if not self._is_sqlite:
+                connection.exec_driver_sql(f"VACUUM FULL {table.name}")
+                return
+            connection.exec_driver_sql("VACUUM")
+            is_busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        if is_busy:
+            raise StoreUnavailable("A reader keeps the database's write-ahead log from being emptied.")
+
     def close(self) -> None:
         self._engine.dispose()
 

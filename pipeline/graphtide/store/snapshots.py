@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sql
 
@@ -44,19 +44,26 @@ class Snapshots:
                 connection.execute(epochs.insert().values(**self._key, epoch=1))
             return connection.execute(sql.select(epochs.c.epoch).filter_by(**self._key)).scalar_one()
 
+    def epoch(self) -> int | None:
+        """That of the latest claim."""
+        with self._database.reading() as connection:
+            return connection.scalar(sql.select(epochs.c.epoch).filter_by(**self._key))
+
     def save(self, snapshot: Snapshot, epoch: int) -> None:
+        """Only the newest few are kept, and none that has missed an erasure which another has obeyed."""
         chunks = list(to_chunks(snapshot.arrays))
         manifest = _manifest(snapshot, chunks)
         row = snapshots.insert().values(
             **self._key,
             epoch=epoch,
             model_version=snapshot.model_version,
+            erased=snapshot.notes.get("erased", 0),
             created=time.time(),
             manifest=manifest,
             checksum=hashlib.sha256(manifest).hexdigest(),
         )
         with self._database.writing() as connection:
-            ((saved,),) = connection.execute(row).inserted_primary_key_rows
+            saved = cast(tuple, connection.execute(row).inserted_primary_key)[0]
             for number, chunk in enumerate(chunks):
                 connection.execute(
                     snapshot_chunks.insert(), {"snapshot": saved, "number": number, "content": chunk}
@@ -65,6 +72,8 @@ class Snapshots:
             held = sql.select(epochs.c.epoch).filter_by(**self._key).with_for_update()
             if connection.scalar(held) != epoch:
                 raise Fenced(f"Another worker has taken over {self._owner}.")
+            missed = snapshots.c.erased < self._erased(connection)
+            connection.execute(snapshots.delete().filter_by(**self._key).where(missed))
             outdated = [row.id for row in connection.execute(self._newest_first())][KEPT:]
             connection.execute(snapshots.delete().where(snapshots.c.id.in_(outdated)))
 
@@ -89,6 +98,14 @@ class Snapshots:
     def latest_notes(self) -> dict[str, Any] | None:
         with self._database.reading() as connection:
             return next((manifest["notes"] for _, manifest in self._manifests(connection)), None)
+
+    def erased(self) -> int:
+        """The number of the latest erasure that they have all obeyed, or 0."""
+        with self._database.reading() as connection:
+            return self._erased(connection)
+
+    def _erased(self, connection: sql.Connection) -> int:
+        return connection.scalar(sql.select(sql.func.max(snapshots.c.erased)).filter_by(**self._key)) or 0
 
     def _manifests(self, connection: sql.Connection) -> Iterator[tuple[int, dict[str, Any]]]:
         query = self._newest_first().add_columns(snapshots.c.manifest, snapshots.c.checksum)

@@ -64,6 +64,16 @@ snapshots = Table(
     Column("created", Double, nullable=False),
     Column("manifest", LargeBinary, nullable=False),
     Column("checksum", String, nullable=False),
+    Column("erased", Integer, nullable=False, server_default="0"),  # the latest erasure that it has obeyed
+)
+
+erasures = Table(
+    "graphtide_erasures",
+    metadata,
+    Column("pipeline", String, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("finished", Boolean, nullable=False),
+    Column("description", JSON, nullable=False),
 )
 
 snapshot_chunks = Table(

@@ -21,6 +21,7 @@ from graphtide.store.deployments import Deployment, Resharding
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.control.pipeline import Pipeline, group_name
 from graphtide_workers.inbox.messages import Origin, unpack
+from graphtide_workers.inbox.pieces import Pieces
 from graphtide_workers.kafka.groups import members
 from graphtide_workers.kafka.log_reader import LogReader, Span
 from graphtide_workers.kafka.offsets import Offsets
@@ -110,10 +111,13 @@ def origin_of(settings: Settings, generation: int) -> Deployment | None:
         first, end = offsets.bounds(inbox, 0)
     with closing(LogReader(settings.kafka, group, Span(inbox, 0, first, end))) as reader:
         fetch = reader.take()
-    message = unpack(fetch.records[0].value) if fetch and fetch.records else None
-    if not isinstance(message, Origin):
+    if first or not fetch:
         return None
-    return Deployment.model_validate_json(zlib.decompress(message.deployment))
+    pieces = Pieces()
+    for record in fetch.records:
+        if isinstance(message := pieces.whole(unpack(record.value)), Origin):
+            return Deployment.model_validate_json(zlib.decompress(message.deployment))
+    return None
 
 
 def _replace(store: Store, expected: Deployment | None, deployment: Deployment) -> None:

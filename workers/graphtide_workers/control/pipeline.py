@@ -1,6 +1,7 @@
 """One generation of one pipeline: what its routers, shards and trainer share."""
 
 from collections.abc import Iterable
+from threading import Lock
 from typing import Self
 
 from graphtide.config.settings import Settings
@@ -9,7 +10,9 @@ from graphtide.store.deployments import Deployment
 from graphtide.store.snapshots import Snapshots
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.control.progress import Progress
-from graphtide_workers.inbox.messages import Message, pack
+from graphtide_workers.inbox.erased import Blocklist
+from graphtide_workers.inbox.messages import Message
+from graphtide_workers.inbox.pieces import pack_to_fit
 from graphtide_workers.kafka.limits import record_limits
 from graphtide_workers.kafka.offsets import Offsets
 from graphtide_workers.kafka.topics import inbox_topic, prepare_inputs
@@ -30,6 +33,8 @@ class Pipeline:
         self.deployment = deployment
         self.routers = routers
         self.live_version = deployment.first_model
+        self.blocklist = Blocklist([], deployment.topic_ids, routers)
+        self._refreshing = Lock()  # or an earlier reading could replace a later one
         self.inbox = inbox_topic(settings.topics, deployment.generation)
         self.offsets = Offsets(settings.kafka, self.named("offsets"))
         self.progress = Progress(self.offsets, settings.topics, self.inbox, deployment, routers)
@@ -67,10 +72,12 @@ class Pipeline:
 
     def send(self, messages: Iterable[tuple[int, Message]]) -> None:
         """From a command, each to the inbox of that shard: all of them or none."""
-        transactions = self.fence("control")
+        limits = record_limits(self.settings.kafka, [self.inbox])
+        transactions = Transactions(self.settings.kafka, self.named("control"), limits)
         transactions.begin()
         for shard, message in messages:
-            transactions.send_to(self.inbox, shard, pack(message))
+            for value in pack_to_fit(message, "control", limits[self.inbox]):
+                transactions.send_to(self.inbox, shard, value)
         transactions.commit([], self.offsets.group_metadata)
 
     def take_over(self, owner: str) -> Transactions:
@@ -82,7 +89,11 @@ class Pipeline:
         return transactions
 
     def refresh(self) -> None:
-        """Learn of additions to the ontology, and load the live model before a shard asks for it."""
+        """Learn of erasures and of additions to the ontology, and load the live model ahead of the shards."""
+        with self._refreshing:
+            self._refresh()
+
+    def _refresh(self) -> None:
         current = self.store.deployments.current()
         if current is None or not current.is_same_run(self.deployment):
             raise GraphtideError(
@@ -91,7 +102,10 @@ class Pipeline:
         live = self.store.models.live()
         assert live is not None
         self.store.models.load(live.version)
-        self.deployment, self.live_version = current, live.version
+        self.deployment = current
+        self.live_version = live.version
+        if erasures := self.store.erasures.after(self.blocklist.latest):
+            self.blocklist = Blocklist([*self.blocklist.erasures, *erasures], current.topic_ids, self.routers)
 
     def close(self) -> None:
         self.offsets.close()

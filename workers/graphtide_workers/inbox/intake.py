@@ -1,7 +1,7 @@
 """From routers' blocks to one sequence of rows, merged by event time. It consults no clock."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -67,11 +67,32 @@ class Intake:
         source.rows = joined([source.rows, rows])
         source.watermark = LATEST if block.watermark is None else block.watermark
 
-        released = [self._release(source, block) for source in self._sources if len(source.rows)]
-        merged = joined([rows for rows, _ in released])
-        if sum(len(rows) > 0 for rows, _ in released) < 2:
-            return merged
-        return merged.take(np.argsort(np.concatenate([due for _, due in released]), kind="stable"))
+        return _merged([self._release(source, block) for source in self._sources if len(source.rows)])
+
+    def take_out(self, choose: Callable[[pa.RecordBatch, int], np.ndarray]) -> pa.RecordBatch:
+        """Lets waiting rows through before their turn. `choose` gets a router's rows and its number."""
+        taken = []
+        for router, source in enumerate(self._sources):
+            chosen = choose(source.rows, router)
+            rows = source.rows.filter(chosen)
+            source.rows = source.rows.filter(~chosen)
+            taken.append((rows, merge_times(rows)))
+        return _merged(taken)
+
+    def release_up_to(self, offsets: list[list[int]]) -> pa.RecordBatch:
+        """The waiting events below these offsets, which are by router and lane, and every waiting query."""
+
+        def is_below(rows: pa.RecordBatch, router: int) -> np.ndarray:
+            limits = np.array([*offsets[router], LATEST])
+            return rows["offset"].to_numpy() < limits[rows["lane"].to_numpy()]
+
+        for source, reached in zip(self._sources, offsets, strict=False):
+            source.offsets = list(reached)
+        return self.take_out(is_below)
+
+    def add_router(self, waiting: pa.RecordBatch, offsets: list[int]) -> None:
+        """After a reshard, for each router in turn: the rows that still wait, and where the others ended."""
+        self._sources.append(_Source(received=len(waiting), offsets=list(offsets), rows=waiting))
 
     def snapshot(self) -> Arrays:
         sources = [(source.watermark, source.received, source.offsets) for source in self._sources]
@@ -112,3 +133,11 @@ class Intake:
         for lane, before in enumerate(source.offsets):
             source.offsets[lane] = int(offsets.max(where=lanes == lane, initial=before - 1)) + 1
         return rows, due[:count]
+
+
+def _merged(runs: list[tuple[pa.RecordBatch, np.ndarray]]) -> pa.RecordBatch:
+    """Each run is one router's rows, with the times that they merge by."""
+    merged = joined([rows for rows, _ in runs])
+    if sum(len(rows) > 0 for rows, _ in runs) < 2:
+        return merged
+    return merged.take(np.argsort(np.concatenate([due for _, due in runs]), kind="stable"))

@@ -26,6 +26,10 @@ class Pieces:
     def __init__(self) -> None:
         self._begun: dict[str, list[bytes]] = {}
 
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self._begun)
+
     def whole(self, message: Message) -> Message | None:
         """The message itself, or the one that this piece completes."""
         if not isinstance(message, Piece):

@@ -19,7 +19,7 @@ class LogExpired(GraphtideError):
         super().__init__(
             f"{topic} partition {partition} no longer holds offset {offset}, which is needed to go on: "
             "it has expired or was deleted. Nothing was skipped. "
-            "To make new state from what the input topics still hold, run: graphtide rebuild"
+            "To go on from the snapshots without it, run: graphtide reshard --allow-expired"
         )
 
 

@@ -7,6 +7,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from graphtide.config.settings import KafkaSettings
 from graphtide_workers.kafka.feed import Fetch, LogExpired
+from graphtide_workers.kafka.limits import SMALL_FETCHES
 from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, client_config
 
 _FETCH_BYTES = 1 << 20
@@ -37,6 +38,7 @@ class LogReader:
         self._consumer = Consumer(
             {
                 **client_config(kafka),
+                **SMALL_FETCHES,
                 "group.id": group,  # never joined
                 "isolation.level": "read_committed",
                 "enable.auto.commit": False,

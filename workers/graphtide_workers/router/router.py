@@ -27,6 +27,7 @@ from graphtide_workers.runtime.task import IDLE_SECONDS, OpenFeed
 
 _HELD_BACK_SECONDS = 0.01
 _KEEP_ALIVE_SECONDS = 3600  # brokers forget an offset that is not committed again
+_ERASED = "it names an erased entity, and is from before the erasure"
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class Router:
         self._transactions = pipeline.take_over(f"router-{number}")
 
         topics = pipeline.settings.topics.inputs
-        committed = pipeline.offsets.read((topic, number) for topic in topics)
+        committed = pipeline.progress.router_offsets(number, settled=True)
         self._refused_before = np.max([[0] * len(topics), *self._routed_earlier()], axis=0)
         self._lanes = [
             Lane(lane, topic, open_feed(topic, self._start(lane, topic, committed[lane])), self._framing)
@@ -64,16 +65,18 @@ class Router:
         query_lane = self._lanes[QUERY_LANE]
         allowance = self._queries.allowance() if room and len(query_lane.rows) else 0
         rows, letters = self._next_rows(room, allowance) if room else (NO_ROWS, [])
+        routed = len(rows)
+        rows, erased = self._without_erased(rows)
         rows, shares, poisoned = self._deal(rows)
         self._backpressure.add(list(map(len, shares)), rows)
         queries = int(np.count_nonzero(rows["lane"].to_numpy() == QUERY_LANE))
         self._queries.add(queries, self._backpressure.sent, more_wait=len(query_lane.rows) > 0)
         awaits_share = len(query_lane.rows) > 0 and queries == allowance
-        watermark = self._next_watermark(room, len(rows) + len(poisoned), awaits_share)
+        watermark = self._next_watermark(room, routed, awaits_share)
         offsets = [lane.offset for lane in self._lanes]
         is_news = watermark != self._watermark or offsets != self._offsets
         if is_news or time.monotonic() > self._committed_at + _KEEP_ALIVE_SECONDS:
-            self._commit(rows, shares, letters + poisoned, watermark)
+            self._commit(rows, shares, letters + erased + poisoned, watermark)
         self._status.lag = sum(lane.lag for lane in self._lanes)
         if is_news or (room and not awaits_share):
             return 0 if is_news else IDLE_SECONDS
@@ -123,6 +126,20 @@ class Router:
         if len(due := rows["due"].to_numpy()[lanes != QUERY_LANE]):
             self._reached = int(due.max())
         return rows, letters
+
+    def _without_erased(self, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, list[DeadLetter]]:
+        """After they are in order, or the next row of their stream would wait for them."""
+        blocked = self._pipeline.blocklist.blocks(rows, self._number)
+        if not blocked.any():
+            return rows, []
+        places = zip(
+            rows["lane"].filter(blocked).to_pylist(), rows["offset"].filter(blocked).to_pylist(), strict=True
+        )
+        return rows.filter(~blocked), [
+            DeadLetter(self._lanes[lane].topic, self._number, offset, _ERASED)
+            for lane, offset in places
+            if offset >= self._refused_before[lane]
+        ]
 
     def _deal(self, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, list[pa.RecordBatch], list[DeadLetter]]:
         """The rows as the inbox has them, each shard's share of those, and the rows that made this fail."""

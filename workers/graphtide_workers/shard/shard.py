@@ -11,6 +11,7 @@ starts again. Up to there it keeps a copy of the state to go back to, and leaves
 Every later replay does the same up to there, and so leaves out the same events.
 """
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -23,7 +24,7 @@ from graphtide.client.registry import framing_for
 from graphtide.config.options import Shard
 from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.codec import prediction_keys
-from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.control.deployment import lost_offset_error
 from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.inbox.messages import Switch, unpack
 from graphtide_workers.inbox.pieces import pack_to_fit
@@ -51,6 +52,14 @@ class _Send(NamedTuple):
     values: Sequence[bytes]
 
 
+def restore_shard(pipeline: Pipeline, number: int, snapshot: Snapshot | None) -> ShardState:
+    shard = Shard(number, pipeline.deployment.shards)
+    load_model = pipeline.store.models.load
+    if snapshot:
+        return ShardState.restore(shard, snapshot, pipeline.settings, load_model)
+    return ShardState.empty(shard, pipeline.deployment.first_model, pipeline.settings, load_model)
+
+
 class ShardJob:
     def __init__(
         self, pipeline: Pipeline, number: int, status: ShardStatus, on_commit: OnCommit, open_feed: OpenFeed
@@ -71,11 +80,8 @@ class ShardJob:
         self._wary_until = 0.0
         self._position = snapshot.notes["offset"] if snapshot else 0
         if self._position > self._committed:
-            raise GraphtideError(
-                f"Kafka has lost the committed offset of shard {number}, as it does after a long stop, "
-                "so going on could repeat predictions. To make new state, run: graphtide rebuild"
-            )
-        self._state = self._restore(snapshot)
+            raise lost_offset_error(number)
+        self._state = restore_shard(pipeline, number, snapshot)
         self._announced = self._state.model_version
         self._sized_at = 0.0
         self._feed = open_feed(pipeline.inbox, self._position)
@@ -96,13 +102,6 @@ class ShardJob:
 
     def close(self, cleanly: bool) -> None:
         self._saver.close(self._snapshot if cleanly else None)
-
-    def _restore(self, snapshot: Snapshot | None) -> ShardState:
-        pipeline = self._pipeline
-        shard, load_model = Shard(self._number, pipeline.deployment.shards), pipeline.store.models.load
-        if snapshot:
-            return ShardState.restore(shard, snapshot, pipeline.settings, load_model)
-        return ShardState.empty(shard, pipeline.deployment.first_model, pipeline.settings, load_model)
 
     def _fetched(self) -> tuple[list[Any], int]:
         """Records, and the offset after them. The feed's size bounds a transaction."""
@@ -128,6 +127,7 @@ class ShardJob:
 
     def _apply(self, records: list[Any], is_replay: bool) -> tuple[Output, list[_Send]]:
         before = self._state.model_version
+        erased = self._state.erasing.finished
         is_careful = records[0].offset < self._careful_until or time.monotonic() < self._wary_until
         with _COMPUTING:
             started = time.perf_counter()
@@ -135,6 +135,8 @@ class ShardJob:
             self._saver.add_work(time.perf_counter() - started)
         if self._state.model_version != before:
             self._announced = self._state.model_version
+        if self._state.erasing.finished != erased:
+            self._saver.add_work(math.inf)  # at once, as the older snapshots go only when this one is saved
         return result
 
     def _apply_at_risk(self, records: list[Any], is_replay: bool) -> tuple[Output, list[_Send]]:
@@ -151,7 +153,7 @@ class ShardJob:
         copy = self._snapshot()
         with suppress(Poisoned):
             return self._attempt(self._state.apply, records, is_replay=False)
-        self._state = self._restore(copy)
+        self._state = restore_shard(self._pipeline, self._number, copy)
         self._careful_until = max(self._careful_until, records[-1].offset + 1)
         try:
             return self._attempt(self._state.apply_carefully, records, is_replay=False)
@@ -202,7 +204,7 @@ class ShardJob:
         self._note = note
 
     def _snapshot(self) -> Snapshot:
-        notes = {"offset": self._position, **self._state.intake.note()}
+        notes = {"offset": self._position, **self._state.notes()}
         return Snapshot(self._state.model_version, notes, self._state.snapshot())
 
     def _count(self, output: Output) -> None:

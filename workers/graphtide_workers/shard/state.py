@@ -4,9 +4,9 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import pairwise
-from typing import NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,17 +16,22 @@ from graphtide.config.settings import Settings
 from graphtide.engine import Engine
 from graphtide.model import Model
 from graphtide.store.chunks import Arrays, nested, part_of
+from graphtide.store.erasures import Erasure
 from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.codec import decode, decode_query, encode, encode_predictions
 from graphtide_schemas.queries import Answer, Query
 from graphtide_workers.inbox.dealing import anchor_owners, is_graph_wide
+from graphtide_workers.inbox.erased import naming
 from graphtide_workers.inbox.intake import Intake
 from graphtide_workers.inbox.messages import (
     QUERY_LANE,
     Absorb,
     Block,
+    Erase,
+    Erased,
     Message,
     Part,
+    Release,
     Summaries,
     Switch,
     events_of,
@@ -34,6 +39,7 @@ from graphtide_workers.inbox.messages import (
 )
 from graphtide_workers.runtime.isolation import Poisoned, suspecting_records
 from graphtide_workers.shard.caution import apply_apart
+from graphtide_workers.shard.erasing import Erasing
 from graphtide_workers.shard.merging import merge_answers
 
 log = logging.getLogger(__name__)
@@ -68,6 +74,7 @@ class ShardState:
         self.engine = engine
         self.model_version = version
         self.intake = Intake()
+        self.erasing = Erasing()
         self._shard = shard
         self._load_model = load_model
         self._parts: dict[str, list[tuple[int, str]]] = {}  # answers to graph-wide queries, until all are in
@@ -87,6 +94,9 @@ class ShardState:
         state = cls(shard, engine, snapshot.model_version, load_model)
         state.intake = Intake.restore(part_of(arrays, "intake"))
         state._parts, state._rows_since_summary = json.loads(arrays["waiting"].tobytes())
+        state.erasing = (
+            Erasing(**json.loads(arrays["erasing"].tobytes())) if "erasing" in arrays else Erasing()
+        )
         state._summaries = [array.tobytes() for array in part_of(arrays, "summaries").values()]
         return state
 
@@ -94,7 +104,12 @@ class ShardState:
         waiting = np.frombuffer(json.dumps([self._parts, self._rows_since_summary]).encode(), np.uint8)
         summaries = {str(place): np.frombuffer(each, np.uint8) for place, each in enumerate(self._summaries)}
         parts = nested(engine=self.engine.snapshot(), intake=self.intake.snapshot(), summaries=summaries)
-        return parts | {"waiting": waiting}
+        erasing = np.frombuffer(json.dumps(asdict(self.erasing)).encode(), np.uint8)
+        return parts | {"waiting": waiting, "erasing": erasing}
+
+    def notes(self) -> dict[str, Any]:
+        """What commands read of a snapshot without loading it."""
+        return {**self.intake.note(), "erased": self.erasing.finished, "found": self.erasing.found}
 
     def apply(self, messages: Iterable[Message], output: Output | None) -> None:
         """Without `output` it replays: the state changes alike, and nothing is predicted or sent."""
@@ -109,11 +124,18 @@ class ShardState:
                 if self._rows_since_summary < _ROWS_BEFORE_SUMMARIES:
                     continue
             match message:
-                case Summaries(payload):
+                case Summaries(payload) if not self.erasing.unheard:
                     self._summaries.append(payload)
                     has_new_summaries = True
                 case Part():
                     self._collect(message, output)
+                    self.erasing.check(self._parts)
+                case Release(offsets):
+                    rows.append(self.intake.release_up_to(offsets))
+                case Erase(erasure):
+                    self._erase(Erasure.model_validate_json(erasure), rows, output)
+                case Erased():
+                    self.erasing.hear(self._parts)
                 case Switch(version) if version != self.model_version:
                     self._apply_rows(rows, output)
                     self.engine.switch(self._load_model(version))
@@ -133,6 +155,18 @@ class ShardState:
         self._suspects = self.intake.held()
         self.apply(messages, output)
         self._suspects = None
+
+    def _erase(self, erasure: Erasure, rows: list[pa.RecordBatch], output: Output | None) -> None:
+        if erasure.number <= self.erasing.obeyed:  # a command that was run again sent it twice
+            return
+        # Rows that wait and name the entities were accepted, so they get their predictions first.
+        rows.append(self.intake.take_out(lambda waiting, _: naming(erasure, waiting)))
+        self._apply_rows(rows, output)
+        self._summaries = []
+        self._rows_since_summary = 0
+        self.erasing.obey(erasure, self.engine, self._shard)
+        if output and self._shard.count > 1:
+            output.messages += [(shard, Erased()) for shard in range(self._shard.count)]
 
     def _absorb(self) -> None:
         def absorb(engine: Engine, start: int, end: int) -> None:

@@ -8,11 +8,13 @@ import pyarrow as pa
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
 from graphtide.store.chunks import Arrays, nested, part_of
+from graphtide.store.erasures import Erasure
 from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.kinds import Kind
 from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.inbox.dealing import anchor_owners
 from graphtide_workers.inbox.due import DueQueue
+from graphtide_workers.inbox.erased import naming
 from graphtide_workers.inbox.intake import Intake
 from graphtide_workers.inbox.messages import (
     EARLIEST,
@@ -38,6 +40,7 @@ class Follower:
     """It holds no one up. If it falls behind the inbox's retention, it goes on from what is left."""
 
     def __init__(self, pipeline: Pipeline, snapshot: Snapshot | None) -> None:
+        self._pipeline = pipeline
         self._inbox = pipeline.inbox
         shards = range(pipeline.deployment.shards)
         self.offsets = snapshot.notes["offsets"] if snapshot else [OFFSET_BEGINNING for _ in shards]
@@ -80,10 +83,29 @@ class Follower:
         self._pause({shard for shard, queue in enumerate(self._queues) if queue.is_full})
         return events_of(rows)
 
+    def erase(self, erasure: Erasure) -> None:
+        """Drops the waiting rows that name its entities. Those still to come are kept out as they arrive."""
+        for intake in self._intakes:
+            intake.take_out(lambda rows, _: naming(erasure, rows))
+        for queue in self._queues:
+            if len(rows := queue.take(len(queue.rows))):
+                queue.add(rows.filter(~naming(erasure, rows)))
+
+    def flush(self) -> pa.RecordBatch:
+        """Every event that still waits, for when the inbox has ended."""
+        for shard, intake in enumerate(self._intakes):
+            rows = intake.take_out(lambda rows, _: np.ones(len(rows), bool))
+            self._queues[shard].add(self._anchored_in(shard, rows))
+        self._behind.clear()
+        return events_of(self._merged())
+
     def snapshot(self) -> Arrays:
-        intakes = nested(**{str(shard): intake.snapshot() for shard, intake in enumerate(self._intakes)})
         waiting = joined([queue.rows for queue in self._queues])
-        return intakes | {"waiting": np.frombuffer(pack_rows(waiting), np.uint8)}
+        return _as_arrays([intake.snapshot() for intake in self._intakes], waiting)
+
+    def successor(self, shards: int) -> Arrays:
+        """The snapshot of a follower of the next generation's inbox. Call `flush` first."""
+        return _as_arrays([Intake.succeeding(self._intakes).snapshot()] * shards, NO_ROWS)
 
     def close(self) -> None:
         self._consumer.close()
@@ -93,11 +115,18 @@ class Follower:
         arrived: list[list[pa.RecordBatch]] = [[] for _ in self._intakes]
         deadline = time.monotonic() + _POLL_SECONDS
         size = 0
-        while size < _POLL_BYTES and (left := deadline - time.monotonic()) > 0:
-            if (message := self._consumer.poll(left)) is not None and len(rows := self._admit(message)):
+        while (
+            (left := deadline - time.monotonic()) > 0 and size < _POLL_BYTES
+        ) or self._is_within_a_message():
+            message = self._consumer.poll(left if left > 0 else _POLL_SECONDS)
+            if message is not None and len(rows := self._admit(message)):
                 arrived[message.partition() or 0].append(rows)
                 size += rows.nbytes
         return arrived
+
+    def _is_within_a_message(self) -> bool:
+        """Half a message cannot be searched for an erased entity, so a snapshot must never hold one."""
+        return any(self._intakes[shard].pieces.is_unfinished for shard in self._behind - self._paused)
 
     def _merged(self) -> pa.RecordBatch:
         """The events up to the time that every shard with a backlog has reached."""
@@ -126,11 +155,24 @@ class Follower:
         block = self._intakes[shard].pieces.whole(unpack(message.value()))
         if not isinstance(block, Block):
             return NO_ROWS
-        rows = self._intakes[shard].admit(block)
-        rows = rows.filter(rows["lane"].to_numpy() != QUERY_LANE)
+        is_query = block.rows["lane"].to_numpy() == QUERY_LANE
+        unwanted = is_query | self._pipeline.blocklist.blocks(block.rows, block.router)
+        if unwanted.any():
+            block = block._replace(rows=block.rows.filter(~unwanted))
+        return self._anchored_in(shard, self._intakes[shard].admit(block))
+
+    def _anchored_in(self, shard: int, rows: pa.RecordBatch) -> pa.RecordBatch:
+        rows = rows.filter(
+            rows["lane"].to_numpy() != QUERY_LANE
+        )  # an earlier release's snapshot can hold some
         return rows.filter(anchor_owners(rows, len(self._intakes)) == shard)
 
     def _pause(self, shards: set[int]) -> None:
         self._consumer.resume([TopicPartition(self._inbox, shard) for shard in self._paused - shards])
         self._consumer.pause([TopicPartition(self._inbox, shard) for shard in shards - self._paused])
         self._paused = shards
+
+
+def _as_arrays(intakes: list[Arrays], waiting: pa.RecordBatch) -> Arrays:
+    arrays = nested(**{str(shard): intake for shard, intake in enumerate(intakes)})
+    return arrays | {"waiting": np.frombuffer(pack_rows(waiting), np.uint8)}
