@@ -5,6 +5,7 @@ text is UTF-8 nor that a body ends where its record does, so both are checked he
 """
 
 import json
+import os
 from collections.abc import Iterator
 from functools import cache
 
@@ -37,8 +38,16 @@ def read_columns(
 def write_columns(schema: Format, records: pa.RecordBatch, header: bytes) -> list[bytes]:
     if len(records) == 0:
         return []
+    if _threads_owner() != os.getpid():
+        return [header + schema.write(fields) for fields in records.to_pylist()]
     (bodies,) = pyruhvro.serialize_record_batch(records, schema.canonical, 1)
     return [header + body for body in bodies.to_numpy(zero_copy_only=False).tolist()]
+
+
+@cache
+def _threads_owner() -> int:
+    """The first process to write. pyruhvro starts threads then, and after a fork waits for them for ever."""
+    return os.getpid()
 
 
 def _resolved(

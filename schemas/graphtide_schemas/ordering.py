@@ -6,6 +6,8 @@ The router holds it until the predecessor has passed. Both need the same key.
 
 import re
 
+from graphtide_schemas.headers import Headers
+
 AFTER_HEADER = "graphtide-after"
 _AFTER = re.compile(rb"(\d{1,19}) (.+)", re.DOTALL)
 
@@ -19,7 +21,7 @@ def after_header(stream: str, sequence: int) -> list[tuple[str, bytes]]:
     return [(AFTER_HEADER, f"{sequence} {stream}".encode())]
 
 
-def predecessor(headers: list[tuple[str, bytes | None]]) -> tuple[str, int] | None:
+def predecessor(headers: Headers) -> tuple[str, int] | None:
     """The stream and sequence that a record's headers name, if any."""
     found = _AFTER.fullmatch(dict(headers).get(AFTER_HEADER) or b"")
     return (found[2].decode(errors="replace"), int(found[1])) if found and int(found[1]) < 2**63 else None

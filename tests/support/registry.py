@@ -18,6 +18,8 @@ class _Relay(BaseHTTPRequestHandler):
     def do_GET(self):
         request = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, body = self.server.failure, b"<html>no</html>"
+        if self.server.read_only and self.command == "POST" and "/versions" in self.path:
+            status = 403
         if status is None:
             connection = http.client.HTTPConnection("127.0.0.1", self.server.registry_port)
             connection.request(self.command, CONFLUENT_API + self.path, request, dict(self.headers))
@@ -39,7 +41,10 @@ class _Relay(BaseHTTPRequestHandler):
 
 @contextmanager
 def local_registry(folder):
-    """Yields the relay. Use `.url`; while `.failure` is an HTTP status, every request gets that."""
+    """Yields the relay. Use `.url`; while `.failure` is an HTTP status, every request gets that.
+
+    While `.read_only`, it forbids registering.
+    """
     run_maven(folder, "dependency:copy", f"-Dartifact={APICURIO}", "-DoutputDirectory=.")
     (archive,) = folder.glob("*.tar.gz")
     shutil.unpack_archive(archive, folder, filter="data")
@@ -49,6 +54,7 @@ def local_registry(folder):
     child = Child(["java", *options, "-jar", str(jar)], folder / "registry.log", cwd=folder)
     relay = ThreadingHTTPServer(("127.0.0.1", 0), _Relay)
     relay.registry_port, relay.failure, relay.failed = port, None, 0
+    relay.read_only = False
     relay.url = f"http://127.0.0.1:{relay.server_port}"
     threading.Thread(target=relay.serve_forever, daemon=True).start()
     try:

@@ -4,15 +4,15 @@ import json
 from dataclasses import replace
 
 import pytest
-from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from graphtide import Interaction, Publisher, Settings
+from graphtide import GraphtideError, Interaction, Publisher, Settings
 from graphtide.client.dead_letters import read_dead_letters, replay_dead_letters
 from graphtide.client.registry import RegistryUnavailable, framing_for
 from graphtide_schemas.codec import decode_events, encode, to_batch
-from graphtide_schemas.formats import INTERACTION
+from graphtide_schemas.formats import INTERACTION, LABEL
 from graphtide_workers.runtime.children import free_port
 from tests.support.registry import local_registry
 from tests.support.topics import read_messages, write_values
@@ -31,6 +31,7 @@ def started_registry(tmp_path_factory):
 @pytest.fixture
 def registry(started_registry):
     started_registry.failure, started_registry.failed = None, 0
+    started_registry.read_only = False
     return started_registry
 
 
@@ -80,6 +81,22 @@ def test_an_outage_is_no_fault_of_the_record(registry, failure):
         decode_events([b"\0\0\0\0\x01body"], None, framing(url))
 
 
+def test_a_login_that_may_only_read_finds_schemas_by_name_or_by_topic_and_is_told_of_a_missing_one(registry):
+    client = SchemaRegistryClient({"url": registry.url})
+    header = framing(registry.url).header(INTERACTION)
+    if LABEL.name in client.get_subjects():
+        client.delete_subject(LABEL.name)
+    registry.read_only = True
+    assert framing(registry.url).header(INTERACTION) == header
+    with pytest.raises(GraphtideError, match=r"lacks graphtide\.Label .* Have it registered") as raised:
+        framing(registry.url).header(LABEL)
+    assert not isinstance(raised.value, RegistryUnavailable) and registry.failed == 1
+    registry.read_only = False
+    schema_id = client.register_schema("graphtide.labels-value", Schema(LABEL.text, "AVRO"))
+    registry.read_only = True
+    assert framing(registry.url).header(LABEL) == b"\0" + schema_id.to_bytes(4)
+
+
 def test_a_worker_waits_out_an_outage_and_writes_what_confluent_reads(registry, broker, prefix, tmp_path):
     settings = worker_settings(
         broker, prefix, tmp_path, registry={"url": registry.url, "patience_seconds": 0.2}
@@ -98,6 +115,9 @@ def test_a_worker_waits_out_an_outage_and_writes_what_confluent_reads(registry, 
     deserializer = AvroDeserializer(SchemaRegistryClient({"url": registry.url}))
     values = [each.value() for each in read_messages(settings, settings.topics.predictions)]
     assert [deserializer(value)["event_id"] for value in values] == ["before", "during"]
+    by_topic = SchemaRegistryClient({"url": registry.url}).get_latest_version(f"{prefix}.predictions-value")
+    assert json.loads(by_topic.schema.schema_str)["name"] == "Prediction"
+    assert values[0][1:5] == by_topic.schema_id.to_bytes(4)
 
 
 def test_dead_letters_count_once_after_the_registry_is_configured(registry, broker, prefix, tmp_path):

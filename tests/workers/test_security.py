@@ -1,24 +1,43 @@
 """TLS and SASL on a real broker. A worker uses both Kafka clients, so one prediction proves the two."""
 
+import base64
+import json
 import logging
 import subprocess
+import time
 
 import pytest
 from confluent_kafka.admin import (
+    AclBinding,
     AdminClient,
     ScramCredentialInfo,
     ScramMechanism,
     UserScramCredentialUpsertion,
 )
 
-from graphtide import Interaction, Publisher
+from graphtide import Client, GraphtideError, Interaction, Label, Publisher, Query, Question, Subscriber
+from graphtide.client.asking import NoAnswer
 from graphtide.client.connection import KafkaUnavailable
+from graphtide.client.dead_letters import read_dead_letters
+from graphtide.client.sending import DeliveryError
+from graphtide_schemas.codec import encode
 from graphtide_workers.broker import LocalBroker
 from graphtide_workers.runtime.children import free_port
+from tests.support.records import prediction
+from tests.support.topics import client_settings, read_messages, write_values
 from tests.support.workers import drain, read_predictions, running, worker_settings
 
 PASSWORD = "correct-horse"
 LOGIN_MODULES = "org.apache.kafka.common.security"
+
+
+def token():
+    """An unsigned JWT, which Kafka's default validator takes. Its expiry is in milliseconds, as Amazon's."""
+    expires = int(time.time()) + 600
+    parts = [json.dumps(each).encode() for each in ({"alg": "none"}, {"sub": "me", "exp": expires})]
+    return "".join(
+        base64.urlsafe_b64encode(part).decode().rstrip("=") + "." for part in parts
+    ), 1000 * expires
 
 
 def make_certificate(folder, name, *protection):
@@ -41,14 +60,18 @@ def secured(tmp_path_factory):
     )
     ports = {"SSL": free_port(), "SASL_SSL": free_port()}
     sasl = "listener.name.sasl_ssl"
-    plain = f'{LOGIN_MODULES}.plain.PlainLoginModule required user_me="{PASSWORD}";'
+    plain = f'{LOGIN_MODULES}.plain.PlainLoginModule required user_me="{PASSWORD}" user_guest="{PASSWORD}";'
+    oauth = f"{LOGIN_MODULES}.oauthbearer.OAuthBearerLoginModule"
     properties = {
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": str(folder / "keystore"),
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": str(folder / "client.pem"),
         "listener.name.ssl.ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:me;User:CN=client",
+        f"{sasl}.oauthbearer.sasl.jaas.config": f'{oauth} required unsecuredLoginStringClaim_sub="broker";',
         f"{sasl}.plain.sasl.jaas.config": plain,
         f"{sasl}.scram-sha-512.sasl.jaas.config": f"{LOGIN_MODULES}.scram.ScramLoginModule required;",
     }
@@ -59,6 +82,13 @@ def secured(tmp_path_factory):
         "client certificate": tls | identity | {"key_password": PASSWORD},
         "PLAIN": login,
         "SCRAM": login | {"sasl_mechanism": "SCRAM-SHA-512"},
+        "token": tls
+        | {
+            "bootstrap": f"SASL_SSL://127.0.0.1:{ports['SASL_SSL']},",
+            "sasl_mechanism": "OAUTHBEARER",
+            "token_provider": f"{__name__}:token",
+        },
+        "guest": login | {"username": "guest"},
         "wrong password": login | {"password": PASSWORD + "!"},
         "untrusted broker": login | {"ca_file": folder / "client.pem"},
         "no client certificate": tls,
@@ -72,7 +102,7 @@ def secured(tmp_path_factory):
         yield broker, ways
 
 
-@pytest.mark.parametrize("way", ["client certificate", "PLAIN", "SCRAM"])
+@pytest.mark.parametrize("way", ["client certificate", "PLAIN", "SCRAM", "token"])
 def test_an_event_becomes_a_prediction(secured, way, prefix, tmp_path, caplog, capfd):
     broker, ways = secured
     caplog.set_level(logging.INFO)
@@ -100,3 +130,57 @@ def test_a_refused_connection_says_why_without_the_secret(secured, way, cause, p
     with pytest.raises(KafkaUnavailable, match=cause) as raised:
         Publisher(worker_settings(broker, prefix, tmp_path, kafka=ways[way]))
     assert PASSWORD not in str(raised.value)
+
+
+def test_a_token_provider_that_fails_is_named(secured, prefix):
+    settings = client_settings("", prefix, kafka=secured[1]["token"] | {"token_provider": "absent:token"})
+    with pytest.raises(GraphtideError, match=r"token_provider absent:token .* No module named 'absent'"):
+        Publisher(settings)
+
+
+@pytest.fixture
+def guest(secured, prefix):
+    """Makes the topics with one prediction. Gives a function from rights to the settings of their holder."""
+    broker, ways = secured
+    owner = client_settings(broker.bootstrap, prefix)
+    write_values(owner, owner.topics.predictions, [encode(prediction("seen"))])
+
+    def allow(*rights):
+        bindings = [
+            AclBinding(kind, f"{prefix}.{name}", "literal", "User:guest", "*", operation, "allow")
+            for operation, kind, name in map(str.split, rights)
+        ]
+        with AdminClient(owner.kafka.confluent_config()) as admin:
+            for binding in bindings:
+                admin.create_acls([binding])[binding].result(60)
+        return client_settings("", prefix, kafka=ways["guest"])
+
+    allow.owner = owner
+    return allow
+
+
+def test_a_publisher_needs_only_to_write_the_topics_that_it_uses(guest):
+    with pytest.raises(GraphtideError, match="no right to it"):
+        Publisher(guest())
+    with Publisher(guest("write topic interactions")) as publisher:
+        publisher.publish(Interaction.between("a", "b"))
+    assert len(read_messages(guest.owner, guest.owner.topics.interactions)) == 1
+    with pytest.raises(DeliveryError, match=r"labels: .*authorization"), Publisher(guest()) as publisher:
+        publisher.publish(Label("a", "fraud", "yes"))
+
+
+def test_readers_need_only_to_read_their_topic_and_any_group(guest, prefix):
+    settings = guest("read topic predictions")
+    with Subscriber(settings, idle=1) as subscriber:
+        assert [each.event_id for each in subscriber] == ["seen"]
+    with (
+        pytest.raises(KafkaUnavailable, match="Group authorization"),
+        Subscriber(settings, group="no") as subscriber,
+    ):
+        next(subscriber)
+    with Subscriber(guest("read group alerts"), group=f"{prefix}.alerts", idle=0) as subscriber:
+        assert [each.event_id for each in subscriber] == ["seen"]
+    with Client(guest("write topic queries")) as client, pytest.raises(NoAnswer):
+        client.ask(Query(Question.NEXT_NODE), timeout=1)
+    assert len(read_messages(guest.owner, settings.topics.queries)) == 1
+    assert list(read_dead_letters(guest("read topic dead-letters"))) == []

@@ -6,7 +6,8 @@ import uuid
 from dataclasses import replace
 from typing import Self
 
-from graphtide.client.connection import as_settings, create_topics, public_topics
+from graphtide.client.connection import as_settings, require_topics
+from graphtide.client.forking import PerProcess
 from graphtide.client.reading import Reader
 from graphtide.client.registry import framing_for
 from graphtide.client.sending import Sender
@@ -27,16 +28,12 @@ class QueryFailed(GraphtideError):
 
 
 class Client:
-    """Asks through the queries topic. Threads may share one, and take turns."""
+    """Asks through the queries topic. Threads may share one, and take turns. It survives a fork."""
 
     def __init__(self, settings: Settings | str | None = None) -> None:
-        self._settings = settings = as_settings(settings)
-        create_topics(settings, public_topics(settings))
-        self._framing = framing_for(settings)
-        self._sender = Sender(settings)
-        self._reader = Reader(settings, settings.topics.predictions, latest=True)
-        self._read_until = time.monotonic()
-        self._lock = threading.Lock()
+        settings = as_settings(settings)
+        require_topics(settings, settings.topics.queries)
+        self._line = PerProcess(lambda: _Line(settings))
 
     def __enter__(self) -> Self:
         return self
@@ -45,10 +42,30 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._reader.close()
+        if line := self._line.existing():
+            line.close()
 
     def ask(self, query: Query, timeout: float = 30) -> Answer:
         """The answer, from the graph as the workers have it when the query reaches them."""
+        return self._line.get().ask(query, timeout)
+
+
+class _Line:
+    """One process's connections."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._framing = framing_for(settings)
+        self._reader = Reader(settings, settings.topics.predictions, latest=True)
+        self._sender = Sender(settings)
+        self._read_until = time.monotonic()
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        self._reader.close()
+        self._sender.close()
+
+    def ask(self, query: Query, timeout: float) -> Answer:
         deadline = time.monotonic() + timeout
         query = replace(query, query_id=query.query_id or uuid.uuid4().hex)
         value = encode(query, self._framing)

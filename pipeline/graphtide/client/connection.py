@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
@@ -14,6 +15,8 @@ from graphtide_schemas.errors import GraphtideError
 CONNECT_SECONDS = 10.0
 # Asked for the outputs, so that little has to be cut. It is the most that managed clusters allow.
 LARGE_RECORD_BYTES = 8 << 20
+
+_Served = Callable[[], set[str]]  # lists the topics that this login can see, and whose leaders are ready
 
 _log = logging.getLogger("graphtide.kafka")
 _log.addHandler(logging.NullHandler())
@@ -49,29 +52,64 @@ def public_topics(settings: Settings) -> list[Topic]:
     ]
 
 
+def require_topics(settings: Settings, *usable: str) -> None:
+    """Return when a client can use any of these. If one is missing, create what is, where that is allowed.
+
+    So a login needs no right to the topics that it does not use.
+    """
+    with _admin(settings) as (admin, served):
+        if not served().issuperset(usable):
+            refusals = _create(admin, served, settings, public_topics(settings))
+            if set(usable) <= refusals.keys():
+                raise GraphtideError(
+                    f"The topic {usable[0]} is missing, or this login has no right to it. "
+                    f"It cannot be created: {refusals[usable[0]]}"
+                )
+
+
 def create_topics(settings: Settings, topics: Iterable[Topic], timeout: float = CONNECT_SECONDS) -> None:
     """Create those that are missing, and return when all are served. Whoever comes first does it."""
+    with _admin(settings, timeout) as (admin, served):
+        for name, cause in _create(admin, served, settings, topics, timeout).items():
+            raise GraphtideError(f"Cannot create the topic {name}: {cause}")
+
+
+@contextmanager
+def _admin(settings: Settings, timeout: float = CONNECT_SECONDS) -> Iterator[tuple[AdminClient, _Served]]:
     errors: list[KafkaError] = []
-    admin = AdminClient(client_config(settings, error_cb=errors.append))
-    present = _served_topics(admin, errors, settings, timeout)
+    with AdminClient(client_config(settings, error_cb=errors.append)) as admin:
+        yield admin, lambda: _served_topics(admin, errors, settings, timeout)
+
+
+def _create(
+    admin: AdminClient,
+    served: _Served,
+    settings: Settings,
+    topics: Iterable[Topic],
+    timeout: float = CONNECT_SECONDS,
+) -> dict[str, str]:
+    """Returns why Kafka refused each topic that it did."""
+    present = served()
     replication = settings.topics.replication or -1
     missing = [
         NewTopic(name, partitions, replication, config=dict(config))
         for name, partitions, config in topics
         if name not in present
     ]
+    refusals = {}
     for name, created in (admin.create_topics(missing, request_timeout=30) if missing else {}).items():
         try:
             created.result()
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise GraphtideError(f"Cannot create the topic {name}: {error.args[0].str()}") from None
+                refusals[name] = error.args[0].str()
     deadline = time.monotonic() + timeout
-    while absent := {each.topic for each in missing} - present:
+    while absent := {each.topic for each in missing} - present - refusals.keys():
         if time.monotonic() > deadline:
             raise KafkaUnavailable(f"Kafka does not serve the topic {min(absent)}")
         time.sleep(0.02)
-        present = _served_topics(admin, errors, settings, timeout)
+        present = served()
+    return refusals
 
 
 def _served_topics(

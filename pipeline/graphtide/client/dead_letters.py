@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from graphtide.client.connection import create_topics, public_topics
+from graphtide.client.connection import require_topics
 from graphtide.client.reading import Reader, place_of
 from graphtide.client.registry import framing_for
 from graphtide.client.sending import Sender
@@ -24,7 +24,7 @@ class Replay(NamedTuple):
 
 def read_dead_letters(settings: Settings) -> Iterator[DeadLetter]:
     """All that the topic holds, oldest first."""
-    create_topics(settings, public_topics(settings))
+    require_topics(settings, settings.topics.dead_letters)
     framing = framing_for(settings)
     with Reader(settings, settings.topics.dead_letters) as reader:
         for messages in reader.batches(idle=0):
@@ -43,16 +43,18 @@ def replay_dead_letters(settings: Settings, letters: Iterable[DeadLetter]) -> Re
 
     Replaying the same letter twice applies its event once.
     """
-    framing, sender = framing_for(settings), Sender(settings)
-    sent, still_refused = 0, []
-    for letter in letters:
-        try:
-            key, value = _resendable(letter, settings, framing)
-            sender.send(letter.topic, key, [value])
-            sent += 1
-        except BadRecord as error:
-            still_refused.append((letter.place, str(error)))
-    sender.flush()
+    framing = framing_for(settings)
+    sent = 0
+    still_refused = []
+    with Sender(settings) as sender:
+        for letter in letters:
+            try:
+                key, value = _resendable(letter, settings, framing)
+                sender.send(letter.topic, key, [value])
+                sent += 1
+            except BadRecord as error:
+                still_refused.append((letter.place, str(error)))
+        sender.flush()
     return Replay(sent, still_refused)
 
 
@@ -78,7 +80,7 @@ def _resendable(
 
 
 def _replay_stream(letter: DeadLetter, stream: str | None, sequence: int | None) -> str:
-    """Its own stream has moved on and would drop it as a resend, so it becomes a stream of one record."""
+    """A stream of one record, by which a second replay is known even long after the first."""
     if stream is not None and stream.startswith(_REPLAY):
         return stream
     origin = letter.place if stream is None else f"{stream}:{sequence}"

@@ -17,12 +17,17 @@ from confluent_kafka import (
 )
 
 from graphtide.client.connection import CONNECT_SECONDS, KafkaUnavailable, client_config
+from graphtide.client.forking import PerProcess
 from graphtide.config.settings import Settings
+from graphtide_schemas.errors import GraphtideError
 
 _FETCH_RECORDS = 4096
 _WAIT_SECONDS = 0.1
 _STALL_SECONDS = 60
 _NOT_ASSIGNED = -1
+_KEEP_UP_SECONDS = 0.5
+# A member that has died is noticed by its heartbeats. One that is slow over a record must not lose its place.
+_MEMBERSHIP = {"max.poll.interval.ms": 86_400_000}
 # A new or moved partition is listed a moment before its leader serves it.
 _NO_LEADER_YET = (
     KafkaError.NOT_LEADER_FOR_PARTITION,
@@ -41,8 +46,9 @@ class Reader:
     ) -> None:
         self.topic = topic
         self._group = group
-        self._consumer = Consumer(
+        config = (
             client_config(settings)
+            | _MEMBERSHIP
             | {
                 "group.id": group or settings.topics.named("readers"),  # never joined without `group`
                 "isolation.level": "read_committed",
@@ -54,9 +60,13 @@ class Reader:
                 "fetch.queue.backoff.ms": 10,
             }
         )
+        self._own = PerProcess(lambda: Consumer(config))
+        self.revocations = 0  # after each, the group hands out again what was fetched and is not done with
+        self._held: list[Message] = []
+        self._polled_at = time.monotonic()
         self._unfinished = {_NOT_ASSIGNED}  # the partitions whose end has not been reached yet
         if group:
-            self._consumer.subscribe([topic], on_assign=self._on_assign)
+            self._consumer.subscribe([topic], on_assign=self._on_assign, on_revoke=self._on_revoke)
         elif latest:
             self.skip_to_end()
         else:
@@ -69,15 +79,24 @@ class Reader:
         self.close()
 
     def close(self) -> None:
-        self._consumer.close()
+        if (consumer := self._own.existing()) is not None:
+            consumer.close()
 
     def fetch(self, timeout: float = _WAIT_SECONDS) -> list[Message]:
         """All that has arrived, as soon as anything has."""
-        first = self._consumer.poll(max(0.0, min(timeout, _WAIT_SECONDS)))
-        if first is None:
+        if not self._held:
+            self._poll(max(0.0, min(timeout, _WAIT_SECONDS)))
+        if not self._held:
             return []
-        messages = [first, *self._consumer.consume(_FETCH_RECORDS - 1, 0)]
+        more = self._consumer.consume(_FETCH_RECORDS - 1, 0)
+        messages = self._held + more
+        self._held = []
         return [each for each in messages if each.error() is None or self._note_error(each)]
+
+    def keep_up(self) -> None:
+        """Call between records, so that a group can deal its partitions anew without waiting for a fetch."""
+        if self._group and time.monotonic() > self._polled_at + _KEEP_UP_SECONDS:
+            self._poll(0)
 
     def batches(self, idle: float | None = None) -> Iterator[list[Message]]:
         """Ends when it has caught up, and nothing has come for `idle` seconds."""
@@ -116,6 +135,21 @@ class Reader:
                         raise
                 time.sleep(0.05)
 
+    @property
+    def _consumer(self) -> Consumer:
+        if (consumer := self._own.existing()) is None:
+            raise GraphtideError(f"A reader of {self.topic} cannot cross a fork. Make it in the new process.")
+        return consumer
+
+    def _poll(self, timeout: float) -> None:
+        if (message := self._consumer.poll(timeout)) is not None:
+            self._held.append(message)
+        self._polled_at = time.monotonic()
+
+    def _on_revoke(self, *_: object) -> None:
+        self.revocations += 1
+        self._held = []
+
     def _assign(self, places: list[TopicPartition]) -> None:
         self._consumer.assign(places)
         self._on_assign(self._consumer, places)
@@ -143,6 +177,8 @@ class Reader:
         assert error is not None
         if error.code() == KafkaError._PARTITION_EOF:
             self._unfinished.discard(message.partition())
+        elif error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED and not self._group:
+            pass  # librdkafka looks for the coordinator of a group that is never used
         elif error.fatal() or error.code() > _CLIENT_SIDE:
             raise KafkaUnavailable(f"Cannot read {self.topic}: {error.str()}")
         return False

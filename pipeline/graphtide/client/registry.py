@@ -1,49 +1,76 @@
 """Confluent's framing: a zero byte and a schema's id in the registry precede the body."""
 
 import json
+import logging
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fastavro.schema import SchemaParseException, UnknownType
 
-from graphtide.config.settings import RegistrySettings, Settings, reveal
+from graphtide.config.settings import RegistrySettings, Settings, TopicSettings, reveal
 from graphtide_schemas.errors import GraphtideError
-from graphtide_schemas.formats import REGISTRY_MARKER, SINGLE_OBJECT, BadRecord, Format, Framing
+from graphtide_schemas.formats import (
+    DEAD_LETTER,
+    GRAPH_EVENT,
+    INTERACTION,
+    LABEL,
+    PREDICTION,
+    QUERY,
+    REGISTRY_MARKER,
+    SCHEMA_FOLDER,
+    SINGLE_OBJECT,
+    BadRecord,
+    Format,
+    Framing,
+)
 
 Result = TypeVar("Result")
 
 _NO_SUCH_SCHEMA = 40403  # a bare 404 may come from a proxy or a wrong address, and says nothing of the record
+_NOT_REGISTERED = (40401, 40403)  # no such subject; no such schema under it
 _REFUSED_SCHEMA = (409, 422)
+_FORBIDDEN = (401, 403)
 _REQUEST_SECONDS = 5
+
+_log = logging.getLogger(__name__)
 
 
 class RegistryUnavailable(GraphtideError):
     """No fault of the record: try it again later."""
 
 
+class _NotRegistered(GraphtideError):
+    """Trying again would not help."""
+
+
 def framing_for(settings: Settings) -> Framing:
-    return RegistryFraming(settings.registry) if settings.registry.url else SINGLE_OBJECT
+    return RegistryFraming(settings.registry, settings.topics) if settings.registry.url else SINGLE_OBJECT
 
 
 class RegistryFraming(Framing):
     """Writes the registry's framing, under each record's full name as subject. Reads both framings."""
 
-    def __init__(self, settings: RegistrySettings) -> None:
+    def __init__(self, settings: RegistrySettings, topics: TopicSettings) -> None:
         from confluent_kafka.schema_registry import SchemaRegistryClient  # slow to import
 
         super().__init__()
         self._settings = settings
         self._client = SchemaRegistryClient(_client_config(settings))
+        self._topics = {
+            GRAPH_EVENT: topics.graph_events,
+            INTERACTION: topics.interactions,
+            LABEL: topics.labels,
+            QUERY: topics.queries,
+            PREDICTION: topics.predictions,
+            DEAD_LETTER: topics.dead_letters,
+        }
         self._headers: dict[Format, bytes] = {}
         self._registered: dict[bytes, Format] = {}
 
     def header(self, writer: Format) -> bytes:
-        from confluent_kafka.schema_registry import Schema
-
         if writer not in self._headers:
-            schema = Schema(writer.text, "AVRO")
-            schema_id = self._patiently(lambda: self._client.register_schema(writer.name, schema))
+            schema_id = self._patiently(lambda: self._id_of(writer))
             self._headers[writer] = REGISTRY_MARKER + schema_id.to_bytes(4)
         return self._headers[writer]
 
@@ -57,12 +84,54 @@ class RegistryFraming(Framing):
             self._registered[header] = _usable(self._patiently(lambda: self._client.get_schema(schema_id)))
         return self._registered[header]
 
+    def _id_of(self, writer: Format) -> int:
+        """Looks before it registers, so that a login that may only read is enough."""
+        by_topic = [f"{self._topics[writer]}-value"] if writer in self._topics else []
+        found = {subject: self._look_up(subject, writer) for subject in [writer.name, *by_topic]}
+        schema_id = next(filter(None, found.values()), None) or self._register(writer.name, writer)
+        # Kafka Connect and ksqlDB look for what they read under its topic's name.
+        if writer in (PREDICTION, DEAD_LETTER):
+            for subject in (subject for subject in by_topic if not found[subject]):
+                try:
+                    self._register(subject, writer)
+                except _NotRegistered as error:
+                    _log.warning("%s", error)
+        return schema_id
+
+    def _look_up(self, subject: str, writer: Format) -> int | None:
+        from confluent_kafka.schema_registry import Schema, SchemaRegistryError
+
+        try:
+            return self._client.lookup_schema(subject, Schema(writer.text, "AVRO")).schema_id
+        except SchemaRegistryError as error:
+            # A login may have rights to some subjects only.
+            if error.error_code in _NOT_REGISTERED or (
+                error.http_status_code == 403 and subject != writer.name
+            ):
+                return None
+            raise
+
+    def _register(self, subject: str, writer: Format) -> int:
+        from confluent_kafka.schema_registry import Schema, SchemaRegistryError
+
+        try:
+            return self._client.register_schema(subject, Schema(writer.text, "AVRO"))
+        except SchemaRegistryError as error:
+            if error.http_status_code not in (*_FORBIDDEN, *_REFUSED_SCHEMA):
+                raise
+            raise _NotRegistered(
+                f"The registry {self._settings.url} lacks {writer.name} under the subject {subject}, and "
+                f"refuses to add it: {error!s:.200}. Have it registered from {SCHEMA_FOLDER}."
+            ) from None
+
     def _patiently(self, request: Callable[[], Result]) -> Result:
         deadline = time.monotonic() + self._settings.patience_seconds
         pause = 0.1
         while True:
             try:
                 return request()
+            except _NotRegistered:
+                raise
             except Exception as error:  # the client lets its HTTP and JSON libraries' errors through
                 self._raise_if_final(error)
                 if time.monotonic() + pause > deadline:
@@ -76,8 +145,6 @@ class RegistryFraming(Framing):
     def _raise_if_final(self, error: Exception) -> None:
         if getattr(error, "error_code", None) == _NO_SUCH_SCHEMA:
             raise BadRecord("the registry has no schema with this record's id") from None
-        if getattr(error, "http_status_code", None) in _REFUSED_SCHEMA:
-            raise GraphtideError(f"The registry {self._settings.url} refuses a schema: {error}") from None
 
 
 def _client_config(settings: RegistrySettings) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Self
 import pyarrow as pa
 from confluent_kafka import Message
 
-from graphtide.client.connection import as_settings, create_topics, public_topics
+from graphtide.client.connection import as_settings, require_topics
 from graphtide.client.reading import Reader, place_of
 from graphtide.client.registry import framing_for
 from graphtide.config.settings import Settings
@@ -33,13 +33,14 @@ class Subscriber:
         idle: float | None = None,
     ) -> None:
         settings = as_settings(settings)
-        create_topics(settings, public_topics(settings))
+        require_topics(settings, settings.topics.predictions)
         self._framing = framing_for(settings)
         self._reader = Reader(settings, settings.topics.predictions, group, latest)
         self._idle = idle
         self._fetched: list[Message] = []  # and not decoded yet
         self._rows: Iterator[tuple[dict, Message]] = iter(())  # decoded, and not handed out yet
         self._handed_out: list[Message] = []
+        self._revocations = 0  # the reader's count when those were fetched
 
     def __enter__(self) -> Self:
         return self
@@ -53,7 +54,7 @@ class Subscriber:
         return self
 
     def __next__(self) -> Prediction:
-        self._settle()
+        self._move_on()
         while (row := next(self._rows, None)) is None:
             predictions, messages = self._next_batch()
             self._rows = zip(with_kind_names(predictions).to_pylist(), messages, strict=True)
@@ -64,7 +65,7 @@ class Subscriber:
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The same predictions as batches of `graphtide_schemas.columns.PREDICTIONS`, many times faster."""
         while True:
-            self._settle()
+            self._move_on()
             try:
                 predictions, self._handed_out = self._next_batch()
             except StopIteration:
@@ -79,6 +80,13 @@ class Subscriber:
         self._settle()
         self._reader.close()
 
+    def _move_on(self) -> None:
+        self._settle()
+        self._reader.keep_up()
+        if self._revocations != self._reader.revocations:
+            self._fetched = []
+            self._rows = iter(())
+
     def _settle(self) -> None:
         for message in {each.partition(): each for each in self._handed_out}.values():
             self._reader.done_with(message)
@@ -88,6 +96,7 @@ class Subscriber:
         """An unreadable record raises once, in its turn, and the next call goes on after it."""
         while True:
             messages = self._fetched = self._fetched or next(self._reader.batches(self._idle))
+            self._revocations = self._reader.revocations
             predictions, positions, refused = decode_predictions([m.value() for m in messages], self._framing)
             end, reason = refused[0] if refused else (len(messages), "")
             if count := int(positions.searchsorted(end)):

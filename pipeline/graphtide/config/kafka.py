@@ -122,7 +122,9 @@ class KafkaSettings(Section):
         }
         config: dict[str, Any] = {key: str(value) for key, value in texts.items() if value is not None}
         if self.token_provider:
-            config["oauth_cb"] = lambda _: tuple(self.token())
+            # Asked for here, since a provider that fails in the callback shows only as a time-out.
+            first = [self.token()]
+            config["oauth_cb"] = lambda _: tuple(first.pop() if first else self.token())
         return config
 
     def ssl_context(self) -> ssl.SSLContext | None:

@@ -1,11 +1,12 @@
 import math
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from graphtide import GraphEvent, GraphtideError, Interaction, Kind, Label, Publisher
+from graphtide import Client, GraphEvent, GraphtideError, Interaction, Kind, Label, Publisher, Subscriber
 from graphtide.client.connection import KafkaUnavailable, Topic, create_topics
 from graphtide.client.publisher import RefusedRecords, RefusedRow
 from graphtide.client.sending import DeliveryError
@@ -137,3 +138,75 @@ assert not sys.modules.keys() & {{"torch", "faust", "numba"}}
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
     assert len(published(settings)) == 50
+
+
+FORKS = """
+import contextlib, gc, multiprocessing, os, sys
+from graphtide import Client, GraphtideError, Interaction, Publisher, Query, Question, Subscriber, load_settings
+from graphtide.client.asking import NoAnswer
+from graphtide.client.reading import Reader
+
+def send(publisher, name):
+    for number in range(30):
+        publisher.publish(Interaction.between(name, "b", attributes={"n": number, "v": [0.5], "t": "é"}))
+
+def child(work):
+    if not (pid := os.fork()):
+        work()
+        sys.exit()  # and closes nothing
+    assert os.waitpid(pid, 0)[1] == 0
+
+def ask():
+    with client, Reader(load_settings(), load_settings().topics.queries) as queries:
+        while not queries.fetch():
+            with contextlib.suppress(NoAnswer):
+                client.ask(Query(Question.NEXT_NODE, query_id="forked"), timeout=0.1)
+    try:
+        next(subscriber)
+    except GraphtideError as error:
+        subscriber.close()
+        sys.exit("cannot cross a fork" not in str(error))
+    sys.exit(1)
+
+def forget():
+    globals().update(publisher=None, client=None, subscriber=None)
+    gc.collect()
+
+publisher, client, subscriber = Publisher(), Client(), Subscriber(idle=0)
+send(publisher, "before")
+child(lambda: send(publisher, "inherited"))
+child(lambda: send(Publisher(), "new"))
+child(ask)
+child(forget)
+process = multiprocessing.get_context("fork").Process(target=send, args=(publisher, "multiprocessing"))
+process.start()
+process.join()
+send(publisher, "after")
+"""
+
+
+def test_clients_work_on_both_sides_of_a_fork(settings, monkeypatch):
+    monkeypatch.setenv("GRAPHTIDE_TOPICS__PREFIX", settings.topics.prefix)
+    monkeypatch.setenv("GRAPHTIDE_KAFKA__BOOTSTRAP", settings.kafka.bootstrap)
+    subprocess.run([sys.executable, "-c", FORKS], check=True, timeout=120)
+    records = published(settings)
+    assert len(records) == len({(each.stream, each.sequence) for each in records}) == 150
+    for name in ("before", "inherited", "new", "multiprocessing", "after"):
+        sent = [each.attributes for each in records if each.participants[0].id == name]
+        assert sent == [{"n": number, "v": [0.5], "t": "é"} for number in range(30)]
+    assert {each.key() for each in read_messages(settings, settings.topics.queries)} == {b"forked"}
+
+
+def test_closing_ends_every_connection_though_the_object_lives_on(settings):
+    def threads():
+        return set(os.listdir("/proc/self/task"))
+
+    with Publisher(settings) as first:
+        first.publish(message(0))  # the encoder's threads stay
+    before = threads()
+    with Publisher(settings) as publisher, Client(settings) as client, Subscriber(settings) as subscriber:
+        publisher.publish(message(0))
+        assert threads() - before
+    wait_until(lambda: threads() <= before, "the threads to end", 30)
+    for closed in (publisher, client, subscriber):
+        closed.close()

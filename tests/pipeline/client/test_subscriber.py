@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
@@ -5,12 +6,14 @@ import pytest
 from confluent_kafka import Producer
 
 from graphtide import Answer, Client, Entity, Query, Question, Subscriber
+from graphtide.client import reading
 from graphtide.client.asking import NoAnswer, QueryFailed
 from graphtide.client.reading import Reader
 from graphtide_schemas.codec import decode, encode
 from graphtide_schemas.formats import BadRecord
 from tests.support.records import prediction, prediction_batch
-from tests.support.topics import write_values
+from tests.support.topics import client_settings, write_values
+from tests.support.waiting import wait_until
 
 QUERY = Query(Question.INTENSITY, (Entity("node", "a"), Entity("node", "b")))
 
@@ -62,6 +65,32 @@ def test_a_group_resumes_after_what_it_finished(settings, prefix):
         raise ZeroDivisionError
     with Subscriber(settings, group=prefix, idle=0) as subscriber:
         assert ids(subscriber) == "de"
+
+
+def test_slow_members_of_a_group_get_each_prediction_once(broker, prefix, monkeypatch):
+    """The first alone outlasts the time allowed between polls, and is far from done when the second joins."""
+    limits = {"max.poll.interval.ms": 6000, "session.timeout.ms": 6000, "heartbeat.interval.ms": 200}
+    monkeypatch.setattr(reading, "_MEMBERSHIP", limits)
+    settings = client_settings(broker.bootstrap, prefix, partitions=2)
+    expected = [f"{number:04}" for number in range(2000)]
+    for partition in range(2):
+        values = [encode(prediction(each)) for each in expected[partition::2]]
+        write_values(settings, settings.topics.predictions, values, partition=partition)
+    first, second = [], []
+
+    def work(seen):
+        with Subscriber(settings, group=prefix, idle=1) as subscriber:
+            for each in subscriber:
+                seen.append(each.event_id)
+                time.sleep(0 if second else 0.1)
+
+    with ThreadPoolExecutor() as pool:
+        working = pool.submit(work, first)
+        wait_until(lambda: len(first) > 65 or working.done(), "the first member to be slow")
+        work(second)
+        working.result()
+    assert second
+    assert sorted(first + second) == expected
 
 
 def test_an_unreadable_record_raises_in_its_turn_and_loses_no_other(settings):

@@ -18,9 +18,10 @@ from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
-from graphtide.config.settings import KafkaSettings, reveal
+from graphtide.config.settings import KafkaSettings
 from graphtide_workers.kafka.assignment import StickyAssignor
 from graphtide_workers.kafka.batches import parsed, split
+from graphtide_workers.kafka.credentials import credentials
 from graphtide_workers.kafka.feed import Delivery, Feed, Feeds, LogExpired
 
 SESSION_SECONDS = 6  # the least that brokers allow by default; a dead worker is noticed after this long
@@ -76,8 +77,8 @@ class BatchApp(faust.App):
         super().__init__(
             group,
             env={},  # or APP_VERSION, BROKER_URL and 90 other variables would override what is given here
-            broker=[f"kafka://{server.strip()}" for server in kafka.bootstrap.split(",")],
-            broker_credentials=_credentials(kafka),
+            broker=[f"kafka://{server}" for server in kafka.servers],
+            broker_credentials=credentials(kafka),
             broker_session_timeout=SESSION_SECONDS,
             broker_heartbeat_interval=0.5,
             broker_rebalance_timeout=SESSION_SECONDS + 2,
@@ -229,15 +230,3 @@ def _paced(request: Any) -> Any:
 def _as_record(delivery: Delivery) -> ConsumerRecord:
     """At offset 0, since Faust drops a record whose offset is below one that it has seen."""
     return ConsumerRecord(delivery.topic, delivery.partition, 0, 0, 0, None, delivery, None, 0, 0, ())
-
-
-def _credentials(kafka: KafkaSettings) -> Any:
-    context = kafka.ssl_context()
-    if kafka.username is None:
-        return context and faust.SSLCredentials(context)
-    return faust.SASLCredentials(
-        username=kafka.username,
-        password=reveal(kafka.password),
-        mechanism=kafka.sasl_mechanism,
-        ssl_context=context,
-    )

@@ -29,7 +29,7 @@ class Transactions:
                 "transaction.timeout.ms": 9000,  # an open transaction holds readers up
                 "max.in.flight.requests.per.connection": 1,  # or a refused first request could be overtaken
                 "partitioner": "murmur2_random",
-                "compression.type": "lz4",
+                "compression.type": kafka.compression,
                 "message.max.bytes": MOST_BYTES,
                 "batch.size": min([_BATCH_BYTES, *self.limits.values()]),
                 "queue.buffering.max.messages": 0,  # unlimited: a transaction's size is bounded already

@@ -10,6 +10,7 @@ from graphtide_schemas.codec import decode_events, decode_query, encode
 from graphtide_schemas.columns import EVENTS
 from graphtide_schemas.event_ids import Fetched
 from graphtide_schemas.formats import BadRecord, Framing
+from graphtide_schemas.headers import Headers, header_refusal, is_history
 from graphtide_schemas.ordering import predecessor
 from graphtide_schemas.records import DeadLetter
 from graphtide_workers.inbox.due import DueQueue
@@ -29,6 +30,7 @@ WAITING = pa.schema(
         *(ROWS.field(name) for name in [*EVENTS.names, "lane", "offset", "query"]),
         ("after_stream", pa.string()),
         ("after_sequence", pa.int64()),
+        ("history", pa.bool_()),  # null counts as false
         ("arrived", pa.float64()),
         ("has_time", pa.bool_()),  # of a query
     ]
@@ -132,8 +134,9 @@ class Lane:
         offsets = _offsets(records)
         origin = Fetched(fetch.topic, fetch.partition, offsets)
         events, positions, refused = decode_events([each.value for each in records], origin, self._framing)
+        refused = [(at, header_refusal(records[at].headers or ()) or reason) for at, reason in refused]
         columns = dict(zip(EVENTS.names, events.columns, strict=True))
-        return {**columns, **_predecessors(records, positions), "offset": offsets[positions]}, refused
+        return {**columns, **_header_columns(records, positions), "offset": offsets[positions]}, refused
 
     def _queries(self, fetch: Fetch, reached: int) -> tuple[dict[str, Any], list[tuple[int, str]]]:
         columns: dict[str, list[Any]] = {"time": [], "offset": [], "query": [], "has_time": []}
@@ -184,12 +187,15 @@ def _offsets(records: list[Any]) -> np.ndarray:
     return np.array([record.offset for record in records])
 
 
-def _predecessors(records: list[Any], positions: np.ndarray) -> dict[str, pa.Array]:
+def _header_columns(records: list[Any], positions: np.ndarray) -> dict[str, pa.Array]:
     headers = [record.headers for record in records]
     if not any(headers):
         return {}
-    streams, sequences = zip(*((each and predecessor(each)) or (None, None) for each in headers), strict=True)
+    distinct: dict[Headers, int] = {}  # a run of records has the same, and each is read once
+    codes = np.array([distinct.setdefault(tuple(each or ()), len(distinct)) for each in headers])[positions]
+    streams, sequences = zip(*(predecessor(each) or (None, None) for each in distinct), strict=True)
     return {
-        "after_stream": pa.array(streams, pa.string()).take(positions),
-        "after_sequence": pa.array(sequences, pa.int64()).take(positions),
+        "after_stream": pa.array(streams, pa.string()).take(codes),
+        "after_sequence": pa.array(sequences, pa.int64()).take(codes),
+        "history": pa.array(list(map(is_history, distinct))).take(codes),
     }
