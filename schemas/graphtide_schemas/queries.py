@@ -1,9 +1,14 @@
 """Questions about the graph as it stands, and their answers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
+from numbers import Integral
 
-from graphtide_schemas.kinds import Entity, Kind
+from graphtide_schemas.formats import BadRecord
+from graphtide_schemas.kinds import DEFAULT_TYPE, Entity, Kind
+from graphtide_schemas.times import to_microseconds
 
 Value = float | bool | str | list[float]
 
@@ -33,6 +38,34 @@ class Query:
     top: int = 10
     horizon: float | None = None  # seconds
     query_id: str = ""
+
+    def __init__(
+        self,
+        question: Question,
+        entities: Iterable[Entity | str] = (),
+        kind: Kind | None = None,
+        relation: str = "",
+        time: datetime | int | None = None,
+        top: int = 10,
+        horizon: float | None = None,
+        query_id: str = "",
+    ) -> None:
+        """A bare id names an entity of the default type, and `time` may be a datetime with a zone."""
+        if isinstance(time, datetime):
+            time = to_microseconds(time)
+        elif time is not None and not isinstance(time, Integral):
+            raise BadRecord(f"a query's time is a datetime or whole microseconds since 1970, not {time!r}")
+        listed = [entities] if isinstance(entities, str | Entity) else entities
+        vars(self).update(
+            question=question,
+            entities=tuple(Entity(DEFAULT_TYPE, each) if isinstance(each, str) else each for each in listed),
+            kind=kind,
+            relation=relation,
+            time=None if time is None else int(time),
+            top=top,
+            horizon=horizon,
+            query_id=query_id,
+        )
 
 
 @dataclass(frozen=True)

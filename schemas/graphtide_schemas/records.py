@@ -2,30 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from time import time as now
 from typing import NamedTuple, Self
 
-from graphtide_schemas.formats import BadRecord
-from graphtide_schemas.kinds import DEFAULT_TYPE, MICROSECONDS, SOURCE, TARGET, Entity, Kind
+from graphtide_schemas.kinds import DEFAULT_TYPE, SOURCE, TARGET, Entity, Kind
 from graphtide_schemas.queries import Value
-
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-MICROSECOND = timedelta(microseconds=1)
-
-Time = datetime | float  # a datetime with a zone, or seconds since 1970
-
-
-def to_microseconds(time: Time) -> int:
-    if not isinstance(time, datetime):
-        return round(time * MICROSECONDS)
-    if time.tzinfo is None:
-        raise BadRecord(f"the time {time} has no zone; give it one, such as tzinfo=UTC")
-    return (time - EPOCH) // MICROSECOND
-
-
-def to_datetime(microseconds: int) -> datetime:
-    return EPOCH + microseconds * MICROSECOND
+from graphtide_schemas.times import Time as Time
+from graphtide_schemas.times import to_datetime as to_datetime
+from graphtide_schemas.times import to_microseconds as to_microseconds
 
 
 def as_entity(entity: Entity | str) -> tuple[str, str]:

@@ -75,7 +75,7 @@ def with_made_ids(tables: list[Table], ontology: Ontology) -> list[Table]:
     for table in tables:
         mapping = resolve(table, overridden(ontology, roles=others))
         anchor = values.attribute(table, next(iter(mapping.roles.values())), "text", None).fill_null("")
-        times = pl.Series(read_times(table, mapping.time, ontology.columns))
+        times = pl.Series(read_times(table, mapping.time, ontology.columns, mapping.clock))
         keys.append(times.cast(pl.String) + "/" + anchor.str.head(100))
     numbered = pl.format("{}/{}", "key", pl.int_range(pl.len()).over("key"))
     ids = pl.concat(keys).to_frame("key").select(numbered.alias(MADE_ID)).to_series()

@@ -8,9 +8,9 @@ import polars as pl
 from graphtide.config.ontology import Ontology, Sort
 from graphtide.files import drafting, values
 from graphtide.files.identity import cell_hashes, first_copies, identified
-from graphtide.files.mapping import Mapping, holds_structs, label_columns, overridden, resolve
+from graphtide.files.mapping import ATTRIBUTE_KEYS, Mapping, holds_structs, label_columns, overridden, resolve
 from graphtide.files.rows import Cells, Column, Rows, arrow
-from graphtide.files.table import FileError, Table
+from graphtide.files.table import FileError, Table, flag
 from graphtide.files.times import read_times
 from graphtide_schemas.kinds import DEFAULT_TYPE, NODE, Kind
 from graphtide_schemas.validation import refusals
@@ -32,9 +32,7 @@ class TableEvents:
 
 def table_events(table: Table, ontology: Ontology) -> TableEvents:
     mapping = resolve(table, ontology)
-    times = read_times(table, mapping.time, ontology.columns)
-    if table.assumed_names:
-        _check_assumed_time(table, mapping.time)
+    times = read_times(table, mapping.time, ontology.columns, mapping.clock)
     places = np.argsort(times, kind="stable")
     if (times[1:] < times[:-1]).any():
         table = table.take(places)
@@ -61,23 +59,10 @@ def table_events(table: Table, ontology: Ontology) -> TableEvents:
 
 def _details(table: Table, mapping: Mapping, ontology: Ontology) -> list[np.ndarray]:
     """Attributes and ignored columns alike. Not a label, which may be filled in later."""
-    used = {mapping.time, mapping.op, mapping.relation, mapping.event_id, mapping.participants}
+    used = {mapping.time, mapping.clock, mapping.op, mapping.relation, mapping.event_id, mapping.participants}
     used |= {*mapping.roles.values(), *mapping.types.values(), *label_columns(table, ontology.columns)}
     others = [column for column in table.frame.columns if column not in used]
     return [cell_hashes(table, column, ontology.columns.decimal) for column in others]
-
-
-def _check_assumed_time(table: Table, time: str) -> None:
-    """Without a header the time is taken to be last. Some lists put it first, where it dwarfs the ids."""
-    first, last = (
-        table.frame[each].cast(pl.Float64, strict=False) for each in (table.frame.columns[0], time)
-    )
-    if first.has_nulls() or not first.is_sorted() or (first > last).sum() <= len(last) / 2:
-        return
-    if not last.is_sorted() or last[-1] < 1e8 < first[0]:
-        raise table.error(
-            0, "no header, and the time may be the first column. Give --names time,source,target."
-        )
 
 
 def _attribute_names(mapping: Mapping, ontology: Ontology) -> dict[str, str]:
@@ -138,7 +123,8 @@ def _participants(
     is_node = pl.Series(np.isin(kinds, NODE_KINDS))
     if list(ids) == ["source", "target"]:
         table.refuse(mapping.roles["source"], ids["source"].is_null(), "should name an entity.")
-        table.refuse(mapping.roles["target"], ids["target"].is_null() & ~is_node, "should name an entity.")
+        is_edge = ~is_node & pl.Series(kinds != Kind.INTERACTION)
+        table.refuse(mapping.roles["target"], ids["target"].is_null() & is_edge, "should name an entity.")
         table.refuse(
             mapping.roles["target"], ids["target"].is_not_null() & is_node, "should be empty for a node."
         )
@@ -172,7 +158,7 @@ def _attributes(table: Table, mapping: Mapping, ontology: Ontology) -> list[Cell
     attributes = []
     for column, name in _attribute_names(mapping, ontology).items():
         if holds_structs(table, column):
-            attributes.append(_structs(table, column, {"name", "number", "boolean", "text", "vector"}))
+            attributes.append(_structs(table, column, ATTRIBUTE_KEYS))
         elif table.frame[column].count():
             read = values.attribute(table, column, sorts[name], ontology.columns.decimal)
             attributes.append(Cells(sorts[name], arrow(read), {"name": name}))
@@ -192,4 +178,6 @@ def check(rows: Rows, table: Table) -> None:
     """Refuses now what a worker would refuse, so that a file is either taken whole or not at all."""
     for start in range(0, len(rows), BLOCK):
         for row, reason in refusals(rows.take(np.arange(start, min(start + BLOCK, len(rows))))):
-            raise table.error(start + row, reason)
+            named = (each for each in table.frame.columns if reason.startswith(f"attribute {each!r:.60} "))
+            advice = "".join(f". Correct it, or give {flag('ignore', each)}." for each in named)
+            raise table.error(start + row, reason + advice)

@@ -4,6 +4,7 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -41,16 +42,26 @@ def open_table(source: Source, columns: Columns | None = None, known: Sequence[s
     """`columns` says how the file is written, and `known` names help to find a text file's header."""
     is_path = isinstance(source, str | PathLike)
     name = "The frame" if not is_path else "Standard input" if str(source) == "-" else str(source)
-    try:
+    with refusing(name):
         if is_path:
-            return _read(name, Path(source), columns or Columns(), known)
-        frame = _as_polars(source)
-        return _table(name, [Block(frame, np.arange(1, len(frame) + 1, dtype=np.uint32), len(frame))], "row")
+            table = _read(name, Path(source), columns or Columns(), known)
+        else:
+            frame = _as_polars(source)
+            table = _table(
+                name, [Block(frame, np.arange(len(frame), dtype=np.uint32) + 1, len(frame))], "row"
+            )
+    pa.default_memory_pool().release_unused()  # Arrow would keep what it parsed with, which polars cannot use
+    return table
+
+
+@contextmanager
+def refusing(name: str) -> Iterator[None]:
+    """Turns the libraries' complaints about a file into a FileError."""
+    try:
+        yield
     except UNREADABLE as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise FileError(f"{name}: {cause}") from None
-    finally:
-        pa.default_memory_pool().release_unused()  # Arrow keeps what it parsed with, which polars cannot use
+        raise FileError(f"{name}: {cause}") from error
 
 
 def _read(name: str, path: Path, columns: Columns, known: Sequence[str]) -> Table:

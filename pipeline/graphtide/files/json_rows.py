@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from graphtide.files import limits
-from graphtide.files.table import Block, FileError
+from graphtide.files.table import Block, FileError, either
 from graphtide.files.text import BLOCK_BYTES, Lines, too_long, whole_lines
 
 _SPACE = re.compile(r"\s*")
@@ -141,7 +141,7 @@ class _Document:
             if self._peek() == "[" and _LIST_OF_OBJECTS.match(self._text, self._at):
                 lists.append(title)
                 if len(lists) > 1 and not records:
-                    choices = " or ".join(f"--records {each}" for each in lists)
+                    choices = either("records", lists)
                     raise FileError(f"{self._name} holds several lists of objects. Give {choices}.")
                 yield from (row for row in self._list() if records in (None, title))
             else:
@@ -166,7 +166,7 @@ class _Document:
         try:
             _, end = _DECODER.raw_decode(self._text, self._at)
         except (ValueError, RecursionError) as error:
-            reached = getattr(error, "pos", self._at)
+            reached = min(getattr(error, "pos", self._at), len(self._text.rstrip()))
             if reached - self._at > limits.MAX_ROW_BYTES:
                 raise too_long(self._name, line) from None
             raise _invalid(self._name, line + self._text.count("\n", self._at, reached), error) from None

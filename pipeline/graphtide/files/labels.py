@@ -1,22 +1,21 @@
 """Labels, which give entities a class or a number, and truth files, which mark anomalous rows."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from graphtide.config.ontology import Columns, Ontology
-from graphtide.files import drafting, values
+from graphtide.files import values
 from graphtide.files.events import TableEvents
 from graphtide.files.formats import Source, open_table
 from graphtide.files.mapping import USUAL_NAMES
-from graphtide.files.table import FileError, Table
+from graphtide.files.table import FileError, Table, either
+from graphtide.files.time_column import holds_times
 from graphtide.files.times import read_times
 
 ENTITY_NAMES = ("entity", "id")
 LISTED = "listed"  # the class of every id in a file that gives no other
-NOT_WHEN_KNOWN = re.compile(r"(?i).*(birth|dob|born|expir).*")
 HEADER_ADVICE = "Start the file with: entity,label"
 
 
@@ -115,7 +114,7 @@ def labelled_column(table: Table, ontology: Ontology) -> str | None:
         if (kind == target.entity if target else ontology.is_transient(kind))
     ]
     if len(fitting) > 1 or (target and not fitting):
-        choices = " or ".join(f"--label-entity {each}" for each in fitting) or "--label-entity"
+        choices = either("label-entity", fitting) or "--label-entity"
         raise FileError(f"{table.name}: whose label is {ontology.columns.label_column!r}? Give {choices}.")
     return next(iter(fitting), None)
 
@@ -148,7 +147,7 @@ def _entity(table: Table, ontology: Ontology, taken: list[str | None]) -> str:
     parties = [*lasting, columns.source or "source", *filter(None, [columns.target])]
     shared = [column for name in parties if (column := table.find([name], taken))]
     if len(shared) > 1:
-        choices = " or ".join(f"--label-entity {each}" for each in shared)
+        choices = either("label-entity", shared)
         raise FileError(f"{table.name}: whose labels are these? Give {choices}.")
     free = shared or [column for column in table.frame.columns if column not in taken]
     if not free:
@@ -158,20 +157,16 @@ def _entity(table: Table, ontology: Ontology, taken: list[str | None]) -> str:
 
 def _time(table: Table, label: str | None) -> str | None:
     """A column of times is never passed over, since its labels would then come early."""
-    timed = [
-        column
-        for column in table.frame.columns
-        if column != label and not NOT_WHEN_KNOWN.fullmatch(column) and drafting.holds_times(table, column)
-    ]
+    timed = [column for column in table.frame.columns if column != label and holds_times(table, column)]
     if len(timed) > 1:
-        choices = " or ".join(f"--label-time {each}" for each in timed)
+        choices = either("label-time", timed)
         raise FileError(f"{table.name}: which column says when a label became known? Give {choices}.")
     return next(iter(timed), None)
 
 
 def _only_label(table: Table, free: list[str]) -> str | None:
     if len(free) > 1:
-        choices = " or ".join(f"--label-column {each}" for each in free[:8])
+        choices = either("label-column", free[:8])
         raise FileError(f"{table.name} has no column 'label'. Give {choices}.")
     return next(iter(free), None)
 

@@ -1,15 +1,15 @@
 """Finds attributes that give the label away, from which a model would learn nothing else."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
 from graphtide.config.ontology import Ontology, Target
 from graphtide.files.events import TableEvents
-from graphtide.files.mapping import left_out
-from graphtide.files.table import Table
+from graphtide.files.mapping import left_out, overridden
+from graphtide.files.table import FileError, Table, flag
 from graphtide.files.targets import PlacedLabels
 from graphtide_schemas.columns import PARTICIPANT
 
@@ -23,13 +23,16 @@ CORRELATION = 0.99  # with a numeric label
 FEWEST_LABELS = 10
 
 
-def named_like_labels(table: Table, ontology: Ontology) -> list[str]:
-    """Columns such as isFraud that the ontology does not account for."""
+def without_label_names(
+    table: Table, ontology: Ontology, roles: Sequence[str], has_labels: bool, notes: list[str]
+) -> Ontology:
+    """Ignores columns such as isFraud, unless the ontology or `roles` accounts for them."""
     columns = ontology.columns
     mapped = (columns.time, columns.source, columns.target, columns.op, columns.relation, columns.event_id)
-    names = [*filter(None, mapped), *columns.roles.values(), *columns.keep, *ontology.attribute_sorts()]
+    parties = (*columns.roles.values(), *(each.partition(":")[0] for each in roles))
+    names = (*filter(None, mapped), *parties, *columns.keep, *ontology.attribute_sorts())
     taken = {name.casefold() for name in (*names, *left_out(table, columns))}
-    return [
+    found = [
         cells.name
         for cells in table.frame
         if LABEL_NAME.fullmatch(cells.name)
@@ -37,6 +40,28 @@ def named_like_labels(table: Table, ontology: Ontology) -> list[str]:
         and cells.count()
         and cells.n_unique() <= FEW_VALUES
     ]
+    for column in found:
+        can_learn = not (has_labels or columns.label_column)
+        learn = f" To learn it, give {flag('label-column', column)}." if can_learn else ""
+        notes.append(f"Left out {column!r}, whose name suggests a label.{learn} {_how_to_keep(column)}")
+    return overridden(ontology, ignore=(*columns.ignore, *found))
+
+
+def without_leaks(table: Table, ontology: Ontology, leaks: dict[str, str], notes: list[str]) -> Ontology:
+    """Ignores what `leaking_columns` found. An attribute that the ontology declares is refused instead."""
+    for column, target in leaks.items():
+        cause = f"all but equals the label {target!r}"
+        if column in ontology.attribute_sorts():
+            ignored = " ".join(flag("ignore", each) for each in leaks)
+            raise FileError(
+                f"{table.name}: the attribute {column!r} {cause}. Give {ignored}. {_how_to_keep(column)}"
+            )
+        notes.append(f"Left out {column!r}, which {cause}. {_how_to_keep(column)}")
+    return overridden(ontology, ignore=(*ontology.columns.ignore, *leaks))
+
+
+def _how_to_keep(column: str) -> str:
+    return f"If it is known when the event happens, give {flag('keep-column', column)}."
 
 
 def leaking_columns(events: TableEvents, labels: PlacedLabels) -> dict[str, str]:

@@ -16,6 +16,7 @@ USUAL_NAMES = {
     "relation": ("relation",),
     "event_id": ("event_id",),
 }
+ATTRIBUTE_KEYS = {"name", "number", "boolean", "text", "vector"}
 ENDS = ("source", "target")
 NAME_THE_PARTIES = (
     "Name them with --source and --target, or with --role, or draft an ontology with `graphtide init`."
@@ -27,6 +28,7 @@ class Mapping:
     """Columns as the table spells them."""
 
     time: str
+    clock: str | None
     op: str | None
     relation: str | None
     event_id: str | None
@@ -34,6 +36,7 @@ class Mapping:
     types: dict[str, str]  # role to the column that holds its entity's type
     participants: str | None  # lists of role, type and id, in place of roles
     attributes: list[str]
+    unread: list[str]  # lists of lists, or of objects that are not attributes
 
 
 def overridden(ontology: Ontology, **columns: Any) -> Ontology:
@@ -94,12 +97,16 @@ def resolve(table: Table, ontology: Ontology) -> Mapping:
         *left_out(table, ontology.columns),
     }
     used |= {*roles.values(), *types.values()}
+    clock = table.require(ontology.columns.clock) if ontology.columns.clock else None
+    used.add(clock)
     if participants:  # as in EVENTS, whose own bookkeeping is made anew
         named["op"] = named["op"] or table.find(["kind"])
         used |= {named["op"], "start", "stream", "sequence"}
-    attributes = sorted((column for column in table.frame.columns if column not in used), key=str.casefold)
+    free = [column for column in table.frame.columns if column not in used]
+    attributes = sorted((column for column in free if not _holds_others(table, column)), key=str.casefold)
     return Mapping(
         named["time"],
+        clock,
         named["op"],
         named["relation"],
         named["event_id"],
@@ -107,7 +114,15 @@ def resolve(table: Table, ontology: Ontology) -> Mapping:
         types,
         participants,
         attributes,
+        [column for column in free if _holds_others(table, column)],
     )
+
+
+def _holds_others(table: Table, column: str) -> bool:
+    inner = getattr(table.frame[column].dtype, "inner", None)
+    if inner is None or not inner.is_nested() or column == "attributes":
+        return False
+    return {field.name for field in getattr(inner, "fields", ())} != ATTRIBUTE_KEYS
 
 
 def holds_structs(table: Table, column: str) -> bool:

@@ -1,6 +1,6 @@
 """Reads a file with its labels and its history, and completes the ontology from what they hold."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,13 @@ from graphtide.files import drafting, leaks
 from graphtide.files.event_file import EventFile
 from graphtide.files.event_role import EVENT, are_event_ids, with_event_role, with_made_ids
 from graphtide.files.events import TableEvents, attribute_sorts, table_events
-from graphtide.files.formats import Source, open_table
+from graphtide.files.formats import Source, open_table, refusing
 from graphtide.files.labels import Labels, column_labels, file_labels, labelled_column, open_labels
-from graphtide.files.mapping import header_names, overridden, resolve
+from graphtide.files.mapping import ENDS, header_names, overridden, resolve
+from graphtide.files.parties import guess_parties
 from graphtide.files.table import FileError, Table
 from graphtide.files.targets import PlacedLabels, place_labels
+from graphtide.files.time_column import with_time
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.records import to_datetime
 
@@ -44,13 +46,14 @@ def read_events(
     `scoring` says that the ontology is a trained model's. Its attributes are then taken as they are, and
     its label column gives labels in `history` only, unless `label_column` is given again.
     """
-    ontology = overridden(ontology or Ontology(), **columns)
+    ontology = _with_flags(ontology or Ontology(), columns)
     if _is_same_file(file, labels):
         if not ontology.columns.label_column:
             raise FileError(f"{file} holds the events themselves. Name their labels with --label-column.")
         labels = None
     sources = [file] if history is None else [history, file]
     tables = [open_table(each, ontology.columns, header_names(ontology.columns)) for each in sources]
+    tables = with_made_ids(tables, ontology)
     table = tables[-1]
     label_table = None if labels is None else open_labels(labels, ontology.columns)
     for name in (*columns.get("ignore", ()), *columns.get("keep", ())):
@@ -58,25 +61,21 @@ def read_events(
     takes_own_labels = labels is None and (not scoring or "label_column" in columns)
     if takes_own_labels and ontology.columns.label_column:
         table.require(ontology.columns.label_column)
-    notes = []
-    if not scoring:
-        named = [each for each in leaks.named_like_labels(table, ontology) if not _is_role(each, roles)]
-        ontology = overridden(ontology, ignore=(*ontology.columns.ignore, *named))
-        notes += [
-            f"Left out {each!r}, whose name suggests a label. If it is known when the event happens, "
-            f"give --keep-column {each}.{f' To learn it, give --label-column {each}.' * (labels is None)}"
-            for each in named
-        ]
+    notes: list[str] = []
 
     def read(given: Ontology) -> tuple[list[TableEvents], PlacedLabels | None]:
-        mapped = _with_roles(with_made_ids([table], given)[0], given, roles, guess)
+        mapped = _with_roles(table, given, roles, guess, notes)
         return _events_and_labels(tables, mapped, label_table, label_delay, takes_own_labels)
 
-    parts, placed = read(ontology)
-    if placed and not scoring and (found := leaks.leaking_columns(parts[-1], placed)):
-        notes += [_leak_note(table, ontology, column, target) for column, target in found.items()]
-        parts, placed = read(overridden(ontology, ignore=(*ontology.columns.ignore, *found)))
+    with refusing(table.name):
+        if not scoring:
+            ontology = leaks.without_label_names(table, ontology, roles, labels is not None, notes)
+        ontology = with_time(table, ontology, guess)
+        parts, placed = read(ontology)
+        if placed and not scoring and (found := leaks.leaking_columns(parts[-1], placed)):
+            parts, placed = read(leaks.without_leaks(table, ontology, found, notes))
     events = parts[-1]
+    notes += _assumptions(events)
     if resends := sum(each.resends for each in parts):
         notes.append(f"Left out {resends:,} resent row(s), with an earlier row's id, time and participants.")
     return EventFile(
@@ -86,7 +85,7 @@ def read_events(
         events.places,
         placed.places if placed else np.flatnonzero(events.rows.kinds == Kind.LABEL),
         history=parts[0].rows if history is not None else None,
-        notes=notes,
+        notes=list(dict.fromkeys(notes)),
         resends=events.resends,
     )
 
@@ -101,22 +100,38 @@ def read_label_events(
     return EventFile(placed.rows, None, placed.ontology, placed.places, placed.places)
 
 
+def _with_flags(ontology: Ontology, columns: dict[str, Any]) -> Ontology:
+    """Columns to ignore or keep add to the ontology's, and a column that is named again is not ignored."""
+    named = {*columns.get("keep", ()), *(each for each in columns.values() if isinstance(each, str))}
+    ignored = [each for each in ontology.columns.ignore if each not in named]
+    added = {
+        "ignore": tuple(dict.fromkeys([*ignored, *columns.get("ignore", ())])),
+        "keep": tuple(dict.fromkeys([*ontology.columns.keep, *columns.get("keep", ())])),
+    }
+    return overridden(ontology, **columns | added)
+
+
 def _is_same_file(file: Source, labels: Source) -> bool:
     if isinstance(file, str | PathLike) and isinstance(labels, str | PathLike):
         return Path(file).resolve() == Path(labels).resolve()
     return file is labels
 
 
-def _is_role(column: str, roles: Sequence[str]) -> bool:
-    return any(column.casefold() == each.partition(":")[0].casefold() for each in roles)
-
-
-def _leak_note(table: Table, ontology: Ontology, column: str, target: str) -> str:
-    cause = f"all but equals the label {target!r}"
-    keep = f"If it really is known when the event happens, give --keep-column {column}."
-    if column in ontology.attribute_sorts():
-        raise FileError(f"{table.name}: the attribute {column!r} {cause}. Give --ignore {column}. {keep}")
-    return f"Left out {column!r}, which {cause}. {keep}"
+def _assumptions(events: TableEvents) -> Iterator[str]:
+    table = events.table
+    mapping = events.mapping
+    if table.assumed_names:
+        names = table.frame.columns
+        yield (
+            f"No header, so the columns were taken for {', '.join(names)}, with ids of one type. For two "
+            f"types, give --names user,item,{','.join(names[2:])} --role user:user --role item:item."
+        )
+    if mapping.unread:
+        yield f"Left out {', '.join(mapping.unread)}: an attribute cannot be a list of lists or of objects."
+    if list(mapping.roles) == list(ENDS):
+        is_empty = table.frame[mapping.roles["target"]].is_null().to_numpy()
+        if count := np.count_nonzero(is_empty & (events.rows.kinds == Kind.INTERACTION)):
+            yield f"{count:,} row(s) with no target are events of one party."
 
 
 def _events_and_labels(
@@ -128,8 +143,9 @@ def _events_and_labels(
         tables, ontology, listed, takes_own_labels
     ):
         ontology = with_event_role(tables[-1], ontology)
+        tables = with_made_ids(tables, ontology)
     parts: list[TableEvents] = []
-    for table in reversed(with_made_ids(tables, ontology)):
+    for table in reversed(tables):
         parts.insert(0, table_events(table, ontology))
         ontology = parts[0].ontology
     if len(parts) > 1:
@@ -167,12 +183,12 @@ def _check_history(history: TableEvents, events: TableEvents) -> None:
         )
 
 
-def _with_roles(table: Table, ontology: Ontology, roles: Sequence[str], guess: bool) -> Ontology:
+def _with_roles(
+    table: Table, ontology: Ontology, roles: Sequence[str], guess: bool, notes: list[str]
+) -> Ontology:
     """Maps the roles that were named or guessed, and declares their interaction if none has them."""
-    if guess:
-        columns, guessed = drafting.guess_columns(table, ontology)
-        ontology = ontology.model_copy(update={"columns": columns})
-        roles = roles or guessed
+    if guess and not roles:
+        ontology, roles = guess_parties(table, ontology, notes)
     typed = dict((each, "") if table.find([each]) else each.partition(":")[::2] for each in roles)
     if typed:
         ontology = overridden(ontology, roles={name: name for name in typed})
@@ -182,6 +198,6 @@ def _with_roles(table: Table, ontology: Ontology, roles: Sequence[str], guess: b
     types = {role: kind for role, kind in typed.items() if kind}
     sorts = attribute_sorts(table, resolve(table, ontology), ontology)
     try:
-        return drafting.declare_interaction(table, ontology, types, sorts)
+        return drafting.declare_interaction(table, ontology, types, sorts, notes)
     except ValidationError as error:
         raise FileError(describe(error)) from None

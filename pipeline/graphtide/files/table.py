@@ -1,5 +1,6 @@
 """Named columns that remember where each row came from, so that an error can say."""
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -65,6 +66,15 @@ class Table:
             cell = self.frame[column].slice(row, 1).to_list()[0]
             shown = "the empty cell" if cell is None else repr(shortened(str(cell)))
             raise self.error(row, f"{shown} in column {column!r} {cause}")
+
+
+def flag(name: str, value: str) -> str:
+    """As it must be typed in a shell."""
+    return f"--{name} {shlex.quote(value)}"
+
+
+def either(name: str, values: Iterable[str]) -> str:
+    return " or ".join(flag(name, value) for value in dict.fromkeys(values))
 
 
 def shortened(text: str, length: int = 60) -> str:

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import re
 import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -51,7 +52,7 @@ def unpacked(path: Path) -> Iterator[tuple[IO[bytes], str]]:
 
 
 def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
-    members = [each for each in archive.namelist() if not each.endswith("/") and Path(each).name[0] != "."]
+    members = [each for each in archive.namelist() if not re.search(r"/$|(^|/)\.[^/]*$|^__MACOSX/", each)]
     if len(members) != 1:
         raise FileError(f"{path} holds {len(members)} files. Unzip it, and name the one to read.")
     return members[0]

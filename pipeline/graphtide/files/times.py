@@ -1,5 +1,8 @@
 """Cells as microseconds since 1970, UTC."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -7,23 +10,43 @@ import numpy as np
 import polars as pl
 
 from graphtide.config.ontology import Columns
-from graphtide.files.table import FileError, Table
+from graphtide.files import names
+from graphtide.files.table import FileError, Table, either
 from graphtide.files.values import as_numbers
 from graphtide_schemas.kinds import MICROSECONDS
 
-NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+NANOSECONDS = {
+    "s": 10**9,
+    "ms": 10**6,
+    "us": 10**3,
+    "ns": 1,
+    "m": 60 * 10**9,
+    "h": 3600 * 10**9,
+    "d": 86_400 * 10**9,
+}
 UNIT_BOUNDS = (1e11, 1e14, 1e17)  # the year 5138 in one unit is 1973 in the next
 LATEST = 253_402_300_800 * MICROSECONDS  # the year 10000
 SPREADSHEET = "spreadsheet"  # a time format: days since 30 December 1899
 SPREADSHEET_1970, SPREADSHEET_1990, SPREADSHEET_2050 = 25_569, 32_874, 54_789
 DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y", "%Y%m%d")
-DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
+ISO = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f")
+DAY_FIRST = ("%d/%m/%Y", "%d-%m-%Y")
+MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y")
+# A year of two digits could be at either end, so these are only offered.
+SHORT_DATES = [
+    mark.join(order)
+    for order in (("%d", "%m", "%y"), ("%m", "%d", "%y"), ("%y", "%m", "%d"))
+    for mark in "./-"
+]
+YEARS = (1800, 2100)
 CLOCKS = (" %H:%M:%S%.f", "", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H%M%S")
 ZONED_CLOCKS = (" %H:%M:%S%.f%#z", " %H:%M%#z", " %H%M%S%#z")
 NOT_A_TIME = "is not a time. Use ISO dates or seconds since 1970, or give --time-format."
 
 
-def read_times(table: Table, column: str, columns: Columns) -> np.ndarray:
+def read_times(table: Table, column: str, columns: Columns, clock: str | None = None) -> np.ndarray:
+    """`clock` is a column with the time of day, if `column` holds only dates."""
+    table = _joined(table, column, clock) if clock else _unwrapped(table, column)
     cells = table.frame[column]
     table.refuse(column, cells.is_null() | cells.dtype.is_nested(), NOT_A_TIME)
     try:
@@ -48,11 +71,36 @@ def read_times(table: Table, column: str, columns: Columns) -> np.ndarray:
     return times.to_numpy()
 
 
+def _with_cells(table: Table, cells: pl.Series) -> Table:
+    return replace(table, frame=table.frame.with_columns(cells))
+
+
+def _joined(table: Table, column: str, clock: str) -> Table:
+    for each in (column, clock):
+        table.refuse(each, table.frame[each].is_null() | table.frame[each].dtype.is_nested(), NOT_A_TIME)
+    dates = table.frame[column].cast(pl.String).str.replace(r"[T ]00:00(:00(\.0*)?)?$", "")
+    clocks = table.frame[clock].cast(pl.String)
+    if clocks.str.contains(r"^\d+$").all():  # 800, 0800 or 080000
+        clocks = clocks.str.zfill(4) + "00" if (clocks.str.len_bytes() <= 4).all() else clocks.str.zfill(6)
+        clocks = clocks.str.replace(r"^(..)(..)", "$1:$2:")
+    return _with_cells(table, dates + " " + clocks)
+
+
+def _unwrapped(table: Table, column: str) -> Table:
+    """Gephi writes a time as <[...]>."""
+    cells = table.frame[column]
+    if cells.dtype == pl.String and (cells[0] or "").startswith("<["):
+        return _with_cells(table, cells.str.strip_prefix("<[").str.strip_suffix("]>"))
+    return table
+
+
 def _is_numeric(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return cells.dtype.is_numeric()
     sample = cells.head(1000)
-    looks = sample.str.contains(r"^[+-]?[\d.,\s']+([eE][+-]?\d+)?$") & ~sample.str.contains(r"\.\d\d?\.\d{4}")
+    looks = sample.str.contains(r"^[+-]?[\d.,\s']+([eE][+-]?\d+)?$") & ~sample.str.contains(
+        r"\.\d\d?\.\d\d|^\d{8} \d"
+    )
     return looks.sum() >= len(sample) / 2
 
 
@@ -78,6 +126,10 @@ def _unit_by_size(table: Table, column: str, numbers: pl.Series) -> str:
         )
     is_whole = (numbers == numbers.floor()).all()
     everywhere = numbers.is_not_null()
+    if is_whole and numbers.is_between(*YEARS).all():
+        table.refuse(column, everywhere, "may be a year. Give --time-format %Y or --time-unit s.")
+    if typical < 1e7 and names.says(names.STEPS, column):
+        table.refuse(column, everywhere, f"has no known unit. Give {either('time-unit', 'dhms')}.")
     if sizes.is_between(SPREADSHEET_1990, SPREADSHEET_2050).all() and (
         not is_whole or "date" in column.lower()
     ):
@@ -88,27 +140,44 @@ def _unit_by_size(table: Table, column: str, numbers: pl.Series) -> str:
             dates = numbers.cast(pl.Int64).cast(pl.String).str.to_datetime(layout, strict=False)
             if not dates.has_nulls():
                 table.refuse(
-                    column, everywhere, f"may be a date. Give --time-format {layout} or --time-unit."
+                    column, everywhere, f"may be a date. Give --time-format {layout} or --time-unit s."
                 )
     return list(NANOSECONDS)[int(np.searchsorted(UNIT_BOUNDS, typical))]
 
 
 def _from_dates(table: Table, column: str, columns: Columns) -> pl.Series:
     cells = table.frame[column].cast(pl.String)
+    for layout in () if columns.time_format else ISO:  # by far the commonest, and quick as they stand
+        if not _parse(cells.head(100), [layout], columns).has_nulls():
+            times = _parse(cells, [layout], columns)
+            if not times.has_nulls():
+                return times
     distinct = cells.unique()
 
     def by_row(values: pl.Series) -> pl.Series:
         return cells.replace_strict(distinct, values)
 
+    text = distinct.str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r"(:\d\d),(\d)", "$1.$2")
+    text = text.str.replace(r"\s*(Z|UTC|GMT)$", "+00:00").str.replace(r"\s+([+-]\d\d:?\d\d)$", "$1")
+
     def parsed(options: Columns) -> pl.Series:
-        if options.time_format:
-            return _parse(distinct, [options.time_format], options)
-        text = distinct.str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r"(:\d\d),(\d)", "$1.$2")
-        text = text.str.replace(r"\s*(Z|UTC|GMT)$", "+00:00").str.replace(r"\s+([+-]\d\d:?\d\d)$", "$1")
-        day_first, month_first = (_parse(text, _formats(each), options) for each in (DAY_FIRST, MONTH_FIRST))
+        if layout := options.time_format:
+            times = _parse(distinct, [layout], options)
+            if times.has_nulls() and not re.search(r"%[HIkTRXscz+]", layout):  # a date, with any clock
+                return times.fill_null(_parse(text, _with_clocks(layout), options))
+            return times
+        times = _parse(text, _with_clocks(*DATES), options)
+        if not times.has_nulls():
+            return times
+        day_first = times.fill_null(_parse(text, _with_clocks(*DAY_FIRST), options))
+        month_first = times.fill_null(_parse(text, _with_clocks(*MONTH_FIRST), options))
         if day_first.null_count() == month_first.null_count() and (day_first != month_first).any():
-            advice = "Give --time-format, such as '%d/%m/%Y %H:%M:%S' or '%m/%d/%Y %H:%M:%S'."
-            table.refuse(column, by_row(day_first != month_first), f"may be day or month first. {advice}")
+            advice = either(
+                "time-format", _fitting(text, DAY_FIRST + MONTH_FIRST) or (DAY_FIRST[0], MONTH_FIRST[0])
+            )
+            table.refuse(
+                column, by_row(day_first != month_first), f"may be day or month first. Give {advice}."
+            )
         return min(day_first, month_first, key=pl.Series.null_count)
 
     times = parsed(columns)
@@ -117,11 +186,23 @@ def _from_dates(table: Table, column: str, columns: Columns) -> pl.Series:
         table.refuse(
             column, by_row(unclear), f"is skipped or comes twice in {columns.time_zone}. Add its offset."
         )
+        if not columns.time_format and (fitting := _fitting(text, SHORT_DATES)):
+            cause = f"is not a time until its short year is placed. Give {either('time-format', fitting)}."
+            table.refuse(column, by_row(times.is_null()), cause)
     return by_row(times)
 
 
-def _formats(slashed: str) -> list[str]:
-    return [date + clock for date in (*DATES, slashed) for clock in CLOCKS + ZONED_CLOCKS]
+def _with_clocks(*dates: str) -> list[str]:
+    return [date + clock for date in dates for clock in CLOCKS + ZONED_CLOCKS]
+
+
+def _fitting(text: pl.Series, dates: Sequence[str]) -> list[str]:
+    """Those of these formats of dates that read every cell."""
+
+    def fits(cells: pl.Series, date: str) -> bool:
+        return not _parse(cells, _with_clocks(date), Columns()).has_nulls()
+
+    return [date for date in dates if fits(text.head(10), date) and fits(text, date)]
 
 
 def _parse(text: pl.Series, formats: list[str], columns: Columns) -> pl.Series:

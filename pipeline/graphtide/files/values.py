@@ -10,6 +10,7 @@ BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
 GAP = "[ \u00a0\u202f']"
 QUANTITY = r"^(-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*(\s+[A-Za-z]{1,5}|\s*[%$€£¥]))$"
 AS_TEXT = 'Correct it, drop the column with --ignore, or declare it "text" in an ontology.'
+ROUNDED = r"^\d([.,]\d+)?E\+[1-9]\d$"  # as a spreadsheet writes a number of 12 digits or more
 LARGEST_WHOLE_FLOAT = 2**53
 
 
@@ -17,15 +18,30 @@ def ids(table: Table, column: str) -> pl.Series:
     """Text as it is written (007, NA), or lists of it. 12.0 is 12 where the whole column is so written."""
     cells = table.frame[column]
     if cells.dtype == pl.List:
-        return cells.cast(pl.List(pl.String))
+        return _listed_ids(table, column)
     if cells.dtype.is_float():
         inexact = (cells != cells.floor()) | (cells.abs() > LARGEST_WHOLE_FLOAT)
         table.refuse(column, inexact, "is a floating-point number, not an id. Store ids as text.")
         cells = cells.cast(pl.Int64)
     cells = cells.cast(pl.String)
+    if cells.str.contains("E+", literal=True).any():
+        advice = "Export the file again with that column as text."
+        table.refuse(column, cells.str.contains(ROUNDED), f"is an id that a spreadsheet rounded. {advice}")
     if cells.str.ends_with(".0").all() and cells.str.contains(r"^-?\d+\.0$").all():
         return cells.str.strip_suffix(".0")
     return cells
+
+
+def _listed_ids(table: Table, column: str) -> pl.Series:
+    """Objects give their `id`."""
+    cells = table.frame[column]
+    if "id" in [field.name for field in getattr(cells.explode().dtype, "fields", ())]:
+        cells = cells.list.eval(pl.element().struct.field("id"))
+    if cells.explode().dtype.is_nested():
+        table.refuse(
+            column, cells.is_not_null(), "should be an id, or a list of ids or of objects with an id."
+        )
+    return cells.cast(pl.List(pl.String))
 
 
 def present(cells: pl.Series) -> pl.Series:

@@ -10,7 +10,7 @@ from typing import IO
 import openpyxl
 
 from graphtide.files import limits
-from graphtide.files.table import FileError
+from graphtide.files.table import FileError, either
 from graphtide.files.text import BLOCK_BYTES
 
 FREE_BYTES = 1 << 24  # less than for text, since XML is far slower to read
@@ -43,7 +43,7 @@ def _rows(name: str, file: IO[bytes], sheet: str | None) -> Iterator[tuple[objec
             each.reset_dimensions()  # some programs write a wrong size, which would cut rows off
         filled = {each.title: each for each in book.worksheets if any(each.iter_rows(max_row=100))}
         if sheet not in filled and (sheet or len(filled) > 1):
-            choices = " or ".join(f"--sheet {title!r}" for title in filled)
+            choices = either("sheet", filled)
             raise FileError(f"{name}: which sheet holds the rows? Give {choices}.")
         width = 0
         for number, row in enumerate(filled[sheet or next(iter(filled))].values if filled else ()):

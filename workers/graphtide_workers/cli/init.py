@@ -46,12 +46,24 @@ def init(
 
 
 def _show_first_row(events: "EventFile") -> None:
+    import numpy as np
+
     from graphtide_schemas.records import to_datetime
 
-    first = events.slice(0, 1).to_pylist()[0]
-    note(f"{len(events):,} rows. The first, at {to_datetime(first['time']).isoformat()}, is read as:")
+    rows = np.flatnonzero(events.file_rows >= 0)
+    first = events.take(rows[:1]).to_pylist()[0]
+    note(f"{len(rows):,} rows. The first, at {to_datetime(first['time']).isoformat()}, is read as:")
     for each in first["participants"]:
         note(f"  {each['role']}: {each['type']} {each['id']}")
     for each in first["attributes"]:
-        name = each.pop("name")
-        note(f"  attribute {name}: {next(value for value in each.values() if value is not None)!r}")
+        note(f"  attribute {each.pop('name')}: {_value(each)!r}")
+    labels = np.flatnonzero(events.file_rows < 0)
+    for label in events.take(labels[:1]).to_pylist():
+        (entity,) = label["participants"]
+        value = next((_value(each | {"name": None}) for each in label["attributes"]), None)
+        note(f"{len(labels):,} labels. The first, at {to_datetime(label['time']).isoformat()}, is read as:")
+        note(f"  {label['relation']} of {entity['type']} {entity['id']}: {value!r}")
+
+
+def _value(attribute: dict[str, object]) -> object:
+    return next(value for value in attribute.values() if value is not None)

@@ -43,6 +43,7 @@ class FileFlags:
     label_entity: Annotated[str | None, _flag("COLUMN", "Whose label it is.")] = None
     label_time: Annotated[str | None, _flag("COLUMN", "When the label became known.")] = None
     time: Annotated[str | None, _flag("COLUMN", "When the event happened.", "--time")] = None
+    clock: Annotated[str | None, _flag("COLUMN", "The time of day, if --time is only a date.")] = None
     source: Annotated[str | None, _flag("COLUMN", "Who acted.")] = None
     target: Annotated[str | None, _flag("COLUMN", "The other party.")] = None
     role: Annotated[
@@ -58,7 +59,7 @@ class FileFlags:
     ] = None
     names: Annotated[str | None, _flag("A,B,C", "Column names for a file without a header.")] = None
     list_separator: Annotated[str | None, _flag("TEXT", "Between the ids in one cell. Default: |")] = None
-    time_unit: Annotated[str | None, _flag("s|ms|us|ns", "Of numeric times. Default: by their size.")] = None
+    time_unit: Annotated[str | None, _flag("d|h|m|s|ms|us|ns", "Of numbers. Default: by size.")] = None
     time_format: Annotated[str | None, _flag("FORMAT", "Of other dates, such as %d/%m/%Y.")] = None
     time_zone: Annotated[str | None, _flag("ZONE", "Of dates that name none. Default: UTC.")] = None
     decimal: Annotated[str | None, _flag(".|,", "The decimal mark, where it is ambiguous.")] = None
