@@ -7,16 +7,30 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+from confluent_kafka import Producer
 
-from graphtide import Interaction, Publisher
+from graphtide import GraphtideError, Interaction, Publisher
+from graphtide.client.dead_letters import read_dead_letters
 from graphtide.client.reading import Reader
 from graphtide.client.sending import DeliveryError
+from graphtide.engine import Engine
 from graphtide.files import read_events
-from graphtide_schemas.codec import encode
+from graphtide.store import Store
+from graphtide_schemas.codec import decode, encode
+from graphtide_workers.control.rebuild import start_generation
 from tests.support.examples import run_command
-from tests.support.topics import write_values
+from tests.support.topics import read_messages, write_values
 from tests.support.waiting import wait_until
-from tests.support.workers import drain, read_predictions, running, worker_settings
+from tests.support.workers import (
+    assert_served_as,
+    drain,
+    publish,
+    read_predictions,
+    running,
+    worker_settings,
+    world,
+    world_model,
+)
 
 
 @pytest.fixture
@@ -95,3 +109,46 @@ def test_restarts_retries_and_grown_files(settings, tmp_path):
     rows = [each for file in (path, other) for each in read_events(file).slice()["event_id"].to_pylist()]
     assert len(set(rows)) == 164
     assert predicted(settings) == Counter([*rows, "retried", *2 * [f"till:{number}" for number in range(5)]])
+
+
+def test_history_builds_state_and_emits_nothing_even_in_a_rebuild(broker, prefix, tmp_path):
+    settings = worker_settings(broker, prefix, tmp_path)
+    events, model = world().events, world_model()
+    with Publisher(settings, history=True) as publisher:
+        publisher.publish_batch(events.slice(0, 600))
+    with running(settings, model) as worker:
+        drain(worker)
+    assert len(read_predictions(settings)) == 0
+    with Publisher(settings, history=True) as publisher:  # which no worker sees before the rebuild
+        publisher.publish_batch(events.slice(600, 600))
+    publish(settings, events.slice(1100, 400))
+    start_generation(settings, Store(settings), None)
+    with running(settings) as worker:
+        drain(worker)
+    engine = Engine(model)
+    engine.replay(events.slice(0, 1200))
+    assert_served_as(read_predictions(settings), engine.process(events.slice(1200, 300)))
+
+
+def test_the_command_sends_history_and_labels_alone(settings, tmp_path):
+    labels = tmp_path / "labels.csv"
+    labels.write_text("entity,fraud,time\nu1,yes,1700000100\nu2,no,\n")
+    with pytest.raises(GraphtideError, match="what type its ids are"):
+        run_command("publish", "--labels", labels)
+    (tmp_path / "o.toml").write_text('[targets.fraud]\nentity = "node"\nclasses = ["no", "yes"]\n')
+    started = time.time()
+    run_command("publish", "--labels", labels, "--ontology", tmp_path / "o.toml")
+    dated, undated = (decode(each.value()) for each in read_messages(settings, settings.topics.labels))
+    assert (dated.entity, dated.target, dated.value) == (("node", "u1"), "fraud", "yes")
+    assert dated.time.timestamp() == 1_700_000_100 and started <= undated.time.timestamp() <= time.time()
+
+    path = save(tmp_path / "events.csv", range(40))
+    run_command("publish", path, "--history")
+    run_command("publish", save(path, range(50)))
+    producer = Producer(settings.kafka.confluent_config())
+    unframed = encode(Interaction.between("a", "b", "paid"))[10:]
+    producer.produce(settings.topics.interactions, unframed, headers={"__value_schema_id": b"\1" + bytes(16)})
+    producer.close()
+    assert predicted(settings) == Counter(read_events(path).slice(40)["event_id"].to_pylist())
+    (letter,) = read_dead_letters(settings)
+    assert "schema id is in the header __value_schema_id" in letter.reason

@@ -142,7 +142,8 @@ assert not sys.modules.keys() & {{"torch", "faust", "numba"}}
 
 FORKS = """
 import contextlib, gc, multiprocessing, os, sys
-from graphtide import Client, GraphtideError, Interaction, Publisher, Query, Question, Subscriber, load_settings
+from graphtide import Client, GraphtideError, Interaction, Publisher, Query, Question, Subscriber
+from graphtide import load_settings
 from graphtide.client.asking import NoAnswer
 from graphtide.client.reading import Reader
 

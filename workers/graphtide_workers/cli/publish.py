@@ -28,6 +28,9 @@ def publish(
         typer.Option("--model", "-m", metavar="MODEL", help="Read FILE as this model's training file was."),
     ] = None,
     rate: Annotated[float | None, typer.Option(min=0.001, help="Events a second. Default: no limit.")] = None,
+    history: Annotated[
+        bool, typer.Option("--history", help="Only build state: no predictions and no alerts.")
+    ] = False,
     bootstrap: Bootstrap = None,
     config: Config = None,
 ) -> None:
@@ -48,9 +51,9 @@ def publish(
     if model:
         ontology = ontology_of(model)
     events = flags.read(file, ontology) if file else flags.read_labels(ontology)
-    with progress_bars() as report, Publisher(settings) as publisher:
+    with progress_bars() as report, Publisher(settings, history=history) as publisher:
         publish_file(publisher, events, rate, report)
-    note(f"Published {len(events):,} records as stream {events.stream}.")
+    note(f"Published {len(events):,} records{' of history' * history} as stream {events.stream}.")
 
 
 def publish_file(publisher: "Publisher", events: "EventFile", rate: float | None, report: Report) -> None:

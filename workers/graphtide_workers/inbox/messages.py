@@ -24,7 +24,7 @@ ROWS = pa.schema(
         ("lane", pa.int8()),
         ("offset", pa.int64()),  # in its input partition
         ("query", pa.binary()),
-        ("silent", pa.bool_()),  # predicted before a rebuild: it changes state and yields nothing
+        ("silent", pa.bool_()),  # history, or predicted before a rebuild: it only changes state
         ("due", pa.int64()),  # the time that it merges by
     ]
 )

@@ -150,6 +150,7 @@ class Router:
         def deal_some(start: int, end: int) -> None:
             some = rows.slice(start, end - start)
             silent = already_predicted(some, self._number, deployment.earlier)
+            silent |= some["history"].fill_null(False).to_numpy(zero_copy_only=False)
             some = some.append_column("silent", pa.array(silent)).select(ROWS.names)
             some = deployment.ontology.anchor_first(some)
             dealt.append(deal(some, deployment.shards))
