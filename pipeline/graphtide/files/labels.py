@@ -90,7 +90,7 @@ def column_labels(events: TableEvents) -> Labels | None:
         return None
     entity = labelled_column(events.table, ontology)
     assert entity, "an event with a label has a role of its own"
-    is_given = values.present(events.table.frame[label].cast(pl.String)).is_not_null()
+    is_given = _label_text(events.table, label, columns).is_not_null()
     rows = (is_given & events.table.frame[entity].is_not_null()).arg_true().to_numpy()
     if not len(rows):
         return None
@@ -182,9 +182,7 @@ def _target_name(label: str | None, ontology: Ontology) -> str:
 def _frame(
     table: Table, ontology: Ontology, entity: str, label: str | None, time: str | None
 ) -> pl.DataFrame:
-    for column in filter(None, (entity, label)):
-        cells = table.frame[column]
-        table.refuse(column, cells.is_not_null() & cells.dtype.is_nested(), "is a list, not one value.")
+    _refuse_lists(table, entity)
     types = {name.casefold(): kind for name, kind in _column_types(ontology).items()}
     name = _target_name(label, ontology)
     if label is None:
@@ -193,7 +191,7 @@ def _frame(
             raise table.lacks("column 'label'", f"Add one, with each entity's {name!r}.")
         text = pl.lit(LISTED)
     else:
-        text = pl.lit(table.frame[label].cast(pl.String).str.replace(r"^(-?\d+)\.0$", "$1"))
+        text = pl.lit(_label_text(table, label, ontology.columns))
     return (
         values.ids(table, entity)
         .to_frame("entity")
@@ -207,6 +205,24 @@ def _frame(
             time=_times(table, time, ontology.columns) if time else pl.lit(None, pl.Int64),
         )
     )
+
+
+def _refuse_lists(table: Table, column: str) -> None:
+    cells = table.frame[column]
+    table.refuse(column, cells.is_not_null() & cells.dtype.is_nested(), "is a list, not one value.")
+
+
+def _label_text(table: Table, column: str, columns: Columns) -> pl.Series:
+    """Among numbers, 1.0 is 1 and NA is no label. Among words, "none" may well be a class."""
+    _refuse_lists(table, column)
+    text = table.frame[column].cast(pl.String)
+    known = values.present(text)
+    if text.cast(pl.Float64, strict=False).count() <= known.count() / 2:
+        return text
+    numbers = values.as_numbers(table, column, columns.decimal)
+    whole = numbers.cast(pl.Int64, strict=False)
+    is_spelled_long = (whole == numbers) & text.str.contains("[.eE]")
+    return whole.cast(pl.String).zip_with(is_spelled_long.fill_null(False), known)
 
 
 def _times(table: Table, column: str, columns: Columns) -> pl.Series:

@@ -19,6 +19,7 @@ from graphtide_schemas.columns import PARTICIPANT
 from graphtide_schemas.kinds import DEFAULT_TYPE, MICROSECONDS, NODE, Kind
 
 MOST_NUMBERED_CLASSES = 20  # more distinct whole numbers than these are a quantity
+STRAY_SHARE = 0.05  # words among numbers are mistakes, unless there are more than this
 BLOCK = 1 << 19
 
 
@@ -44,7 +45,7 @@ def place_labels(
     for name in everything["target"].unique(maintain_order=True):
         own = everything.filter(target=name)
         targets[name] = targets.get(name) or Target(
-            entity=_entity_type(table, own, seen), classes=_classes(table, own)
+            entity=_entity_type(table, own, seen), classes=_classes(table, own, seen)
         )
     labels = pl.concat(_as_declared(each, targets, seen) for each in sources)
     start = int(events[0].times[0]) if events else round(time.time() * MICROSECONDS)
@@ -114,7 +115,7 @@ def _entity_type(table: Table, labels: pl.DataFrame, seen: pl.DataFrame) -> str:
     return str(likely[0])
 
 
-def _classes(table: Table, labels: pl.DataFrame) -> tuple[str, ...]:
+def _classes(table: Table, labels: pl.DataFrame, seen: pl.DataFrame) -> tuple[str, ...]:
     given = labels.drop_nulls("label")
     numbers = given["number"]
     spellings = given["label"].value_counts().sort("count", "label", descending=True)["label"]
@@ -124,9 +125,27 @@ def _classes(table: Table, labels: pl.DataFrame) -> tuple[str, ...]:
         return ()
     if classes.is_empty():
         raise FileError(f"{table.name} gives no entity a label.")
+    if len(classes) > 2:
+        _refuse_strays(table, given, seen)
     if len(classes) == 1:  # such as a list of chargebacks, where silence is the other class
         return classes[0], f"not {classes[0]}"
     return tuple(classes)
+
+
+def _refuse_strays(table: Table, labels: pl.DataFrame, seen: pl.DataFrame) -> None:
+    """A broken cell among numbers, or a total in the last row, would become a class."""
+    is_stray = ~labels["number"].is_finite().fill_null(False)
+    last = labels.row(-1, named=True)
+    if is_stray.sum() > STRAY_SHARE * len(labels):
+        return
+    is_stray[-1] = is_stray[-1] or (
+        (labels["label"] == last["label"]).sum() == 1 and not (seen["entity"] == last["entity"]).any()
+    )
+    for stray in labels.filter(is_stray).head(1).iter_rows(named=True):
+        raise FileError(
+            f"{table.name}: the label {stray['label']!r} of {stray['entity']!r} is unlike the others. "
+            "Correct it, or declare the target's classes in an ontology."
+        )
 
 
 def _as_declared(source: Labels, targets: dict[str, Target], seen: pl.DataFrame) -> pl.DataFrame:

@@ -39,7 +39,8 @@ def _numbers(cells: pl.Series) -> pl.Series | None:
 def holds_dates(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return cells.dtype in (pl.Date, pl.Datetime)
-    return _all_match(cells.drop_nulls(), DATE)
+    sample = _sample(cells.drop_nulls())
+    return sample.str.contains(DATE).sum() > len(sample) / 2  # so that a stray cell is refused by its line
 
 
 def _holds_bare_dates(cells: pl.Series) -> bool:

@@ -5,7 +5,7 @@ import io
 import warnings
 import zipfile
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import openpyxl
 
@@ -35,6 +35,12 @@ def sheet_text(name: str, file: IO[bytes], sheet: str | None) -> Iterator[bytes]
     yield text.getvalue().encode()
 
 
+def _holds_table(sheet: Any) -> bool:
+    """Unlike a sheet of notes."""
+    rows = sheet.iter_rows(max_row=100, values_only=True)
+    return sum(len(row) - row.count(None) > 1 for row in rows) > 1
+
+
 def _rows(name: str, file: IO[bytes], sheet: str | None) -> Iterator[tuple[object, ...]]:
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
@@ -42,6 +48,8 @@ def _rows(name: str, file: IO[bytes], sheet: str | None) -> Iterator[tuple[objec
         for each in book.worksheets:
             each.reset_dimensions()  # some programs write a wrong size, which would cut rows off
         filled = {each.title: each for each in book.worksheets if any(each.iter_rows(max_row=100))}
+        tables = {title: each for title, each in filled.items() if _holds_table(each)}
+        filled = tables if tables and not sheet else filled
         if sheet not in filled and (sheet or len(filled) > 1):
             choices = either("sheet", filled)
             raise FileError(f"{name}: which sheet holds the rows? Give {choices}.")

@@ -139,6 +139,16 @@ def test_the_case_of_a_class_does_not_matter(saved):
     assert told(later)["p5"][0] == "fraud"
 
 
+def test_a_stray_cell_among_numbers_is_not_a_class(saved):
+    text = LABELS.write_csv()
+    for first in ("NaN", "n/a", "0.0", "0e0"):
+        events = read_events(PAYMENTS, labels=saved(text.replace("p0,0", f"p0,{first}")), guess=True)
+        assert events.ontology.targets["label"].classes == ("0", "1")
+    for broken in (text.replace("p0,0", "p0,#DIV/0!"), f"{text}Total,{IS_FRAUD.sum()}"):
+        with pytest.raises(FileError, match="is unlike the others"):
+            read_events(PAYMENTS, labels=saved(broken), guess=True)
+
+
 def test_a_bare_list_of_ids_is_one_class(saved):
     events = read_events(PAYMENTS, labels=saved("payment_id,reported_at\np1,2024-03-02 08:00\n"), guess=True)
     assert told(events) == {"p1": ("listed", DAY)}

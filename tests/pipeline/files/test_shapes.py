@@ -79,7 +79,7 @@ SAME_EVENTS = {
     "a.csv.zst": pa.compress(PLAIN.encode(), "zstd", asbytes=True),
     "a.jsonl.lz4": pa.compress(OBJECTS.encode(), "lz4", asbytes=True),
     "a.zip": packed(OBJECTS, "export/events.jsonl"),
-    "a.xlsx": workbook(Events=SHEET),
+    "a.xlsx": workbook(Notes=[["By Ann"], ["In UTC"]], Events=SHEET),
     "array.json": LISTED,
     "indented.json.gz": gzip.compress(json.dumps(json.loads(LISTED), indent=2).encode()),
     "wrapped.json": f'{{"count": 40, "page": {{"next": null}}, "results": {LISTED}, "tags": ["x"]}}',
@@ -245,7 +245,7 @@ REFUSED = {
     "huge.csv": (lines("from,to,time,value", f"n{{a}},n{{b}},{{t}},{HUGE}"), "--ignore value", T),
     "huge.jsonl": (OBJECTS.replace("}", f', "value": {HUGE}}}'), "--ignore value", T),
     "node_link.json": (f'{{"nodes": [{{"id": "n1"}}], "links": {LISTED}}}', "--records links", T),
-    "sheets.xlsx": (workbook(Notes=[["by", "Ann"]], Events=SHEET), "--sheet Events", T),
+    "sheets.xlsx": (workbook(Draft=SHEET[:5], Events=SHEET), "--sheet Events", T),
 }
 
 
@@ -282,6 +282,7 @@ def test_numbers_of_unknown_meaning_are_not_guessed_between(saved):
         ("auth.txt", lines("", "{n},U{a},U{a},C{a},C{b}"), "no header. Name its 5 columns with --names"),
         ("words.txt", lines("", "n{a} {w} n{b}"), "no column looks like a time"),
         ("one.csv", lines("time,user,amount", "{t},u{a},{w}.5"), "as in --role user"),
+        ("total.csv", lines("paid,from,to", "{at:%F %T},n{a},n{b}") + "Total,,", "line 42: 'Total'"),
         ("old.xls", "x", "Save it as .xlsx"),
         ("broken.xlsx", packed("x", "x.txt"), "not an Excel workbook"),
         ("broken.zip", "x", "not a zip file"),
