@@ -6,28 +6,33 @@ import signal
 import time
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from confluent_kafka import KafkaException
 
 from graphtide.model import Model
+from graphtide.store.database import StoreUnavailable
 from graphtide_workers.control.deployment import join
+from graphtide_workers.runtime.process import READY
 from tests.faults.victim import serve
 from tests.support.waiting import wait_until
 from tests.support.workers import nudged, world
 
+_PATIENCE_SECONDS = 240
+
 
 class Cluster:
-    def __init__(self, settings, broker, postgres, folder, random):
+    def __init__(self, settings, brokers, postgres, folder, random):
         self.pipeline = join(settings, _random_model(random))
         self.workers = {}  # process: its trap
         self.takeovers = []  # seconds from a kill until every shard had committed again
-        self._settings = settings.model_dump(exclude={"database_url"})
-        self._settings["database_url"] = settings.database_url.get_secret_value()
-        self._broker, self._postgres, self._folder, self._random = broker, postgres, folder, random
+        self.settings = settings.model_dump(exclude={"database_url"})
+        self.settings["database_url"] = settings.database_url.get_secret_value()
+        self.brokers, self._postgres, self._folder, self._random = brokers, postgres, folder, random
         self._started = 0
-        self._processes = multiprocessing.get_context("forkserver")
-        self._processes.set_forkserver_preload(["tests.faults.preload"])
+        self.processes = multiprocessing.get_context("forkserver")
+        self.processes.set_forkserver_preload(["tests.faults.preload"])
 
     def faults(self):
         return {
@@ -39,20 +44,26 @@ class Cluster:
             "zombie in a transaction": partial(self._freeze, "shard"),
             "zombie in a snapshot": partial(self._freeze, "snapshot"),
             "join and leave": self._join_and_leave,
-            "broker restart": self._restart_broker,
+            "broker crash": lambda: self.brokers.crash(self._random.sample(self.brokers.nodes, 1)),
+            "broker freeze": self._freeze_broker,
+            "crash of every broker": lambda: self.brokers.crash(self.brokers.nodes),
             "PostgreSQL restart": self._restart_postgres,
             "model switch": self._switch_model,
         }
 
-    def add_worker(self):
-        """Returns when it has taken up its share."""
+    def start_worker(self):
         self._started += 1
         log, trap = (self._folder / f"worker-{self._started}.{ending}" for ending in ("log", "trap"))
-        process = self._processes.Process(target=serve, args=(self._settings, log, trap), name=str(log))
+        process = self.processes.Process(target=serve, args=(self.settings, log, trap), name=str(log))
         log.touch()
         process.start()
         self.workers[process] = trap
-        self.wait_until(lambda: "Ready." in log.read_text(), "a new worker")
+
+    def wait_for_workers(self):
+        """Until each has taken up its share."""
+        self.wait_until(
+            lambda: all(READY in Path(each.name).read_text() for each in self.workers), "a worker"
+        )
 
     def stop_workers(self, processes):
         for process in processes:
@@ -81,20 +92,19 @@ class Cluster:
         def check():
             for process in self.workers:
                 assert process.is_alive(), f"a worker died by itself: see {process.name}"
-            with suppress(KafkaException):
+            with suppress(KafkaException, StoreUnavailable):
                 return condition()
 
-        wait_until(check, what)
+        return wait_until(check, what, _PATIENCE_SECONDS, pause=0.2)
 
     def wait_for_every_shard(self):
         """Until each has committed more rows from every router."""
         time.sleep(0.3)  # for a commit that was under way
-        before = wait_until(self._applied, "the committed offsets")
-        self.wait_until(lambda: (now := self._applied()) and np.all(np.greater(now, before)), "progress")
+        before = self.wait_until(self._applied, "the committed offsets")
+        self.wait_until(lambda: np.all(np.greater(self._applied(), before)), "progress")
 
     def _applied(self):
-        with suppress(KafkaException):
-            return [self.pipeline.progress.applied_from(router) for router in range(self.pipeline.routers)]
+        return [self.pipeline.progress.applied_from(router) for router in range(self.pipeline.routers)]
 
     def _strike(self, name, place):
         process = self._random.choice(list(self.workers))
@@ -112,10 +122,15 @@ class Cluster:
         process = self._strike("SIGKILL", place)
         killed = time.monotonic()
         del self.workers[process]
+        is_replaced_at_once = self._random.random() < 0.7  # as by a supervisor
+        if is_replaced_at_once:
+            self.start_worker()
         self.wait_for_every_shard()
         self.takeovers.append(time.monotonic() - killed)
         process.join()
-        self.add_worker()
+        if not is_replaced_at_once:
+            self.start_worker()
+        self.wait_for_workers()
 
     def _freeze(self, place=None):
         process = self._strike("SIGSTOP", place)
@@ -132,12 +147,14 @@ class Cluster:
         self.wait_until(lambda: assignments() > before, "the zombie to rejoin")
 
     def _join_and_leave(self):
-        self.add_worker()
+        self.start_worker()
+        self.wait_for_workers()
         self.stop_workers([self._random.choice(list(self.workers))])
 
-    def _restart_broker(self):
-        self._broker.kill()
-        self._broker.start()
+    def _freeze_broker(self):
+        """Sometimes for long enough that the others take its partitions."""
+        with self.brokers.frozen(self._random.sample(self.brokers.nodes, 1)):
+            time.sleep(self._random.choice([2, 8]))
 
     def _restart_postgres(self):
         self._postgres.stop()

@@ -1,4 +1,4 @@
-"""The seeded fault suite. The long run: python -m tests.faults.run --faults 55 --seed 1"""
+"""The seeded fault suite. The long run: python -m tests.faults.run --faults 60 --seed 1"""
 
 import argparse
 import math
@@ -12,50 +12,80 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from graphtide_workers.broker import LocalBroker
+from graphtide.client.connection import Topic, create_topics
+from graphtide_workers.kafka.topics import inbox_topic
+from tests.faults.brokers import Brokers
 from tests.faults.cluster import Cluster
+from tests.faults.ledger import Ledger
+from tests.faults.mishaps import Mishaps
 from tests.faults.traffic import Traffic
 from tests.support.postgres import LocalPostgres
 from tests.support.workers import assert_equals_clean_replay, worker_settings
 
 
-def run_faults(postgres, folder, seed, choose, workers, shards):
-    """`choose(names, chance)` yields the faults, one at a time, from the names of all."""
+def run_faults(postgres, folder, seed, choose, workers, shards, brokers):
+    """`choose(names, chance)` yields the faults, one at a time, from the names of all. Returns a report."""
     chance = random.Random(seed)
-    with LocalBroker() as broker:
+    with Brokers(brokers) as kafka:
         settings = worker_settings(
-            broker,
+            kafka,
             "faults",
             folder,
             partitions=workers,
             shards=shards,
-            worker={"snapshot_seconds": 2},
+            worker={"snapshot_seconds": 4},
             database_url=postgres.new_database(),
         )
-        traffic = Traffic(settings, random.Random(seed), streams=workers)
-        with closing(Cluster(settings, broker, postgres, folder, chance)) as cluster:
-            struck = _under_traffic(cluster, traffic, choose(list(cluster.faults()), chance), workers)
+        _create_small_topics(settings)
+        ledger = Ledger(settings)
+        traffic = Traffic(settings, ledger, random.Random(seed))
+        with closing(Cluster(settings, kafka, postgres, folder, chance)) as cluster:
+            mishaps = Mishaps(cluster, traffic, ledger, folder, chance)
+            faults = cluster.faults() | mishaps.faults()
+            struck = _under_traffic(cluster, traffic, faults, choose(list(faults), chance), workers)
+            ledger.flush()
             cluster.wait_until(lambda: not any(map(any, cluster.pipeline.progress.lag())), "the last events")
             cluster.wait_until(cluster.is_quiet, "the last messages between shards")
             cluster.stop_workers(list(cluster.workers))
-            traffic.assert_exactly_once()
-            assert_equals_clean_replay(cluster.pipeline)
+            expired = ledger.assert_exactly_once()
+            mishaps.keep_inbox()
+            assert_equals_clean_replay(cluster.pipeline, mishaps.replay)
             cluster.pipeline.close()
-    return struck, traffic, cluster.takeovers
+    report = (
+        f"{struck} faults, seed {seed}: exactly once for {len(ledger.event_ids):,} events, "
+        f"{len(ledger.queries):,} queries ({expired} expired unread), "
+        f"{len(ledger.bad_records):,} bad records and {len(ledger.poisoned_ids)} poisoned events. "
+        "Every shard equals a clean replay of its inbox."
+    )
+    if takeovers := cluster.takeovers:
+        report += (
+            f"\nAfter {len(takeovers)} kills, every shard was producing again in "
+            f"{statistics.median(takeovers):.1f} s (median) and {max(takeovers):.1f} s (longest)."
+        )
+    return report
 
 
-def _under_traffic(cluster, traffic, names, workers):
+def _create_small_topics(settings):
+    """So that a modest record has to be sent in pieces, or cut."""
+    topics, small = settings.topics, {"max.message.bytes": str(128 << 10)}
+    partitions = {topics.predictions: 1, topics.dead_letters: 1, inbox_topic(topics, 1): settings.shards}
+    create_topics(settings, [Topic(name, count, small) for name, count in partitions.items()], 60)
+
+
+def _under_traffic(cluster, traffic, faults, names, workers):
     with ThreadPoolExecutor(1) as pool:
         publishing = pool.submit(traffic.run)
         try:
             for _ in range(workers):
-                cluster.add_worker()
+                cluster.start_worker()
+            cluster.wait_for_workers()
             cluster.wait_for_every_shard()
             for number, name in enumerate(names, 1):
                 started = time.monotonic()
-                cluster.faults()[name]()
+                print(f"{number:3}  {time.strftime('%X')}  {name}", end=" ", flush=True)
+                faults[name]()
                 cluster.wait_for_every_shard()
-                print(f"{number:3}  {name} ({time.monotonic() - started:.1f} s)", flush=True)
+                print(f"({time.monotonic() - started:.1f} s)", flush=True)
         finally:
             traffic.stop()
             publishing.result()
@@ -73,7 +103,7 @@ def _rounds(count, deadline, names, chance):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=55)
+    parser.add_argument("--faults", type=int, default=60)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=math.inf, help="strike no more after this long")
     options = parser.parse_args()
@@ -81,18 +111,7 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="graphtide-faults-"))
     print(f"The workers' logs are in {folder}", flush=True)
     with LocalPostgres() as postgres:
-        struck, traffic, takeovers = run_faults(postgres, folder, options.seed, choose, workers=3, shards=6)
-    print(
-        f"{struck} faults, seed {options.seed}: exactly once for {len(traffic.event_ids):,} events, "
-        f"{len(traffic.query_ids):,} queries and {len(traffic.bad_records):,} bad records. "
-        "Every shard equals a clean replay of its inbox."
-    )
-    if not takeovers:
-        return
-    print(
-        f"After {len(takeovers)} kills, every shard was producing again in "
-        f"{statistics.median(takeovers):.1f} s (median) and {max(takeovers):.1f} s (longest)."
-    )
+        print(run_faults(postgres, folder, options.seed, choose, workers=3, shards=4, brokers=3))
 
 
 if __name__ == "__main__":

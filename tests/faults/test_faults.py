@@ -5,7 +5,10 @@ SHORT_FORM = [
     "kill in a snapshot",
     "zombie in a transaction",
     "join and leave",
-    "broker restart",
+    "broker crash",
+    "publisher killed in a file",
+    "poisoned events",
+    "expired topics",
     "PostgreSQL restart",
     "model switch",
 ]
@@ -19,4 +22,5 @@ def test_exactly_once_through_faults(postgres, tmp_path):
         choose=lambda _, chance: chance.sample(SHORT_FORM, len(SHORT_FORM)),
         workers=2,
         shards=2,
+        brokers=1,
     )

@@ -1,4 +1,4 @@
-"""A worker process that can be told to die or freeze at the worst moments. The worker itself is unchanged."""
+"""A worker process that can be told to die or freeze at the worst moments."""
 
 import faulthandler
 import logging
@@ -8,11 +8,36 @@ import signal
 import sys
 import threading
 
+import pyarrow.compute as pc
 import sqlalchemy as sql
 
+from graphtide import Publisher
 from graphtide.config.settings import Settings
+from graphtide.engine import Engine
+from graphtide.files import read_events
 from graphtide_workers.app.worker import Worker
+from graphtide_workers.kafka import faust_driver
 from graphtide_workers.kafka.transactions import Transactions
+
+POISON = "poison-"  # the start of the id of an event that makes the engine fail
+_process = Engine.process
+
+
+def process_or_fail(engine, events):
+    """In place of `Engine.process`. It fails after it has changed the state, as a real bug might."""
+    predictions = _process(engine, events)
+    if pc.any(pc.starts_with(events["event_id"], POISON)).as_py():
+        raise IndexError("a poisoned event")
+    return predictions
+
+
+def publish_and_die(settings, path, rows):
+    """The first half of those rows is confirmed, and the second is on its way."""
+    events, publisher = read_events(path), Publisher(Settings.model_validate(settings))
+    publisher.publish_batch(events.slice(0, rows // 2 + 1))
+    publisher.flush()
+    publisher.publish_batch(events.slice(rows // 2 + 1, rows // 2))
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def serve(settings, log, trap):
@@ -20,10 +45,14 @@ def serve(settings, log, trap):
     sys.stdout = sys.stderr = log.open("a", buffering=1)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s %(message)s")
     logging.getLogger("graphtide_workers").setLevel(logging.INFO)
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs every retry
+    logging.getLogger("graphtide_workers.kafka.faust_driver").setLevel(logging.WARNING)
     os.dup2(sys.stderr.fileno(), 2)
     faulthandler.register(signal.SIGUSR1)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     _lay(trap)
+    faust_driver._POLL_SECONDS = 0.25  # or idle fetches from three brokers would take most of the suite's CPU
+    Engine.process = process_or_fail
     worker = Worker(Settings.model_validate(settings))
     signal.signal(signal.SIGTERM, lambda *_: worker.stop())
     worker.run()

@@ -126,11 +126,11 @@ def replay_inbox(pipeline, shard):
     return state, pa.Table.from_batches([predictions for _, predictions in output.scored], PREDICTIONS)
 
 
-def assert_equals_clean_replay(pipeline):
+def assert_equals_clean_replay(pipeline, replay=replay_inbox):
     """Call when the workers have drained and stopped."""
     replayed = []
     for shard in range(pipeline.deployment.shards):
-        state, predictions = replay_inbox(pipeline, shard)
+        state, predictions = replay(pipeline, shard)
         replayed.append(predictions)
         stored, expected = pipeline.snapshots(f"shard-{shard}").latest().arrays, state.snapshot()
         assert stored.keys() == expected.keys()

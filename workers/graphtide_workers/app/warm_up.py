@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from graphtide.config.options import Shard
+from graphtide.config.settings import Settings
+from graphtide.model import Model
 from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.codec import encode, encode_predictions
 from graphtide_schemas.formats import SINGLE_OBJECT
 from graphtide_schemas.records import Interaction
-from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.inbox.due import by_majority
 from graphtide_workers.inbox.messages import EARLIEST, ROWS, Block
 from graphtide_workers.kafka.feed import Feed, Fetch
@@ -28,7 +29,7 @@ class _Record(NamedTuple):
     headers: tuple = ()
 
 
-def warm_up(pipeline: Pipeline) -> None:
+def warm_up(model: Model, settings: Settings, shards: int) -> None:
     """Takes a few made-up events from bytes to predictions, on state that is thrown away."""
     events = [Interaction.between(f"{n % 5}", f"{n % 7 + 5}", time=n) for n in range(32)]
     records = [_Record(n, encode(replace(event, stream="s", sequence=n))) for n, event in enumerate(events)]
@@ -38,16 +39,14 @@ def warm_up(pipeline: Pipeline) -> None:
     rows = Order([]).next_rows([lane], len(records))
     block = Block(0, 1, None, rows.append_column("silent", pa.repeat(False, len(rows))).select(ROWS.names))
 
-    shards, load_model = pipeline.deployment.shards, pipeline.store.models.load
-
     def new_state(shard: int) -> ShardState:
-        return ShardState.empty(Shard(shard, shards), pipeline.live_version, pipeline.settings, load_model)
+        return ShardState.empty(Shard(shard, shards), model.version, settings, lambda _: model)
 
     output = Output()
     replayed = new_state(0)
     replayed.apply([block], None)
-    snapshot = Snapshot(pipeline.live_version, {}, replayed.snapshot())
-    ShardState.restore(Shard(0, shards), snapshot, pipeline.settings, load_model)
+    snapshot = Snapshot(model.version, {}, replayed.snapshot())
+    ShardState.restore(Shard(0, shards), snapshot, settings, lambda _: model)
     new_state(0).apply([block], output)
     for _, predictions in output.scored:
         encode_predictions(predictions)

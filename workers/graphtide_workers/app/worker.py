@@ -45,7 +45,7 @@ class Worker:
     def __init__(self, settings: Settings, model: Model | None = None) -> None:
         self.settings = settings
         self.pipeline = join(settings, model)
-        self.status = WorkerStatus()
+        self.status = WorkerStatus(is_warming_up=True)
         self.on_commit: list[OnCommit] = []
         self._feeds: Feeds = {}
         self._tasks: dict[tuple[str, int], Task] = {}
@@ -62,7 +62,10 @@ class Worker:
         torch.set_num_threads(1)
         sys.setswitchinterval(0.001)  # a thread that only passes a batch on should not wait 5 ms for its turn
         self.pipeline.refresh()
-        warm_up(self.pipeline)
+        model = self.pipeline.store.models.load(self.pipeline.live_version)
+        warm_up(model, self.settings, self.pipeline.deployment.shards)
+        self.status.assignment_changed = time.monotonic()
+        self.status.is_warming_up = False
         gc.freeze()  # or each full collection walks all that torch imported, while every shard waits
         try:
             asyncio.run(self._serve())
