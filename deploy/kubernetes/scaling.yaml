@@ -6,10 +6,15 @@ spec:
   scaleTargetRef: { apiVersion: apps/v1, kind: Deployment, name: graphtide }
   minReplicas: 2
   maxReplicas: 8 # the number of shards: further workers would idle
-  metrics:
+  metrics: # both through prometheus-adapter; the one that asks for more workers wins
+    # Lag is near zero whenever the workers keep up, so only their load can say whether fewer would.
+    - type: Pods
+      pods:
+        metric: { name: graphtide_worker_cores } # without the trainer, which takes whatever is spare
+        target: { type: AverageValue, averageValue: 700m }
     - type: External
       external:
-        metric: { name: graphtide_input_lag_records } # through prometheus-adapter
+        metric: { name: graphtide_input_lag_records }
         target: { type: AverageValue, averageValue: "50000" }
   behavior: # each change moves shards, so make few
     scaleUp:

@@ -3,6 +3,7 @@ kind: Deployment
 metadata:
   name: graphtide
 spec:
+  progressDeadlineSeconds: 1800
   selector:
     matchLabels: { app: graphtide }
   strategy:
@@ -12,7 +13,6 @@ spec:
       labels: { app: graphtide }
       annotations: { prometheus.io/scrape: "true", prometheus.io/port: "6066" }
     spec:
-      # Service links would set GRAPHTIDE_PORT and the like, which the worker refuses as unknown settings.
       enableServiceLinks: false
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 60 # for the last snapshot
@@ -29,11 +29,11 @@ spec:
             - secretRef: { name: graphtide }
           ports:
             - { name: web, containerPort: 6066 }
-          startupProbe:
-            httpGet: { path: /healthz, port: web }
+          startupProbe: # half an hour to compile its kernels and restore its shards
+            httpGet: { path: /readyz, port: web }
             periodSeconds: 5
             timeoutSeconds: 5
-            failureThreshold: 60
+            failureThreshold: 360
           livenessProbe:
             httpGet: { path: /healthz, port: web }
             periodSeconds: 20

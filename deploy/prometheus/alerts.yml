@@ -22,9 +22,26 @@ groups:
         labels: { severity: warning }
         annotations: { summary: A shard takes seconds to commit. }
       - alert: GraphtideDeadLetters
-        expr: sum(increase(graphtide_dead_letters_total[10m])) > 0
+        expr: >-
+          sum(increase(graphtide_dead_letters_total[10m])) > 0
+          or sum(increase(graphtide_poisoned_total[10m])) > 0
         labels: { severity: warning }
         annotations: { summary: Records were refused. Run graphtide dead-letters list. }
+      - alert: GraphtideLateEvents
+        expr: sum(rate(graphtide_late_events_total[10m])) > 0.01 * sum(rate(graphtide_events_total[10m]))
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: Over 1% of events are late. Look for the flag late in the predictions. }
+      - alert: GraphtideFutureEvents
+        expr: sum(rate(graphtide_future_events_total[10m])) > 0.001 * sum(rate(graphtide_events_total[10m]))
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: A producer's clock is ahead. Look for the flag future in the predictions. }
+      - alert: GraphtideIgnoredLabels
+        expr: sum(increase(graphtide_ignored_labels_total[1h])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: Labels name a target or class that the live model does not have. }
       - alert: GraphtideSnapshotOld
         expr: graphtide_snapshot_age_seconds > 900
         for: 5m

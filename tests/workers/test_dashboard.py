@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from graphtide import Publisher
 from graphtide_schemas.kinds import Entity
 from graphtide_schemas.records import Interaction, Participant
-from graphtide_workers.monitoring.monitor import Monitor
+from graphtide_workers.app.monitor import Monitor
 from graphtide_workers.monitoring.survey import survey
 from tests.support.workers import drain, publish, running, worker_settings, world, world_model
 

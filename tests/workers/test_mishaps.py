@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from aiokafka.consumer import subscription_state
-from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from graphtide import Client
@@ -22,12 +21,13 @@ from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import Entity
 from graphtide_schemas.queries import Answer, Query, Question
 from graphtide_schemas.records import Interaction
+from graphtide_workers.control.deployment import join
 from graphtide_workers.inbox.intake import Intake
 from graphtide_workers.inbox.messages import Summaries, unpack
 from graphtide_workers.inbox.pieces import pack_to_fit
 from graphtide_workers.kafka.limits import LEAST_BYTES
 from graphtide_workers.router import lane, router
-from tests.support.topics import read_messages, write_values
+from tests.support.topics import expire, read_messages, write_values
 from tests.support.waiting import wait_until
 from tests.support.workers import (
     assert_equals_clean_replay,
@@ -66,12 +66,6 @@ def set_limit(settings, topic, limit):
     )
 
 
-def expire(settings, topic):
-    admin = AdminClient(settings.kafka.confluent_config())
-    for deleted in admin.delete_records([TopicPartition(topic, 0, -1)]).values():
-        deleted.result()
-
-
 def test_everything_fits_topics_with_kafkas_default_limit_and_then_a_lower_one(broker, prefix, tmp_path):
     """The ids are random, so that compression is no help."""
     settings, chance = worker_settings(broker, prefix, tmp_path, shards=2), random.Random(0)
@@ -84,10 +78,10 @@ def test_everything_fits_topics_with_kafkas_default_limit_and_then_a_lower_one(b
 
     def crowd(event_id):
         return Interaction(
-            "", [("member", "node", name(3900)) for _ in range(250)], time=9000 * 10**6, event_id=event_id
+            "", [("member", "node", name(3900)) for _ in range(250)], time=9000, event_id=event_id
         )
 
-    pairs = [Interaction.between(name(200), name(200), time=n, event_id=f"e{n}") for n in range(4000)]
+    pairs = [Interaction.between(name(2000), name(2000), time=n, event_id=f"e{n}") for n in range(300)]
     junk = chance.randbytes(999_000)
     with running(settings) as worker, Client(settings) as client:
         publish(settings, to_batch([*pairs, crowd("whole")]))
@@ -104,15 +98,15 @@ def test_everything_fits_topics_with_kafkas_default_limit_and_then_a_lower_one(b
         publish(
             settings,
             to_batch(
-                [crowd("cut"), *(replace(each, event_id=f"again {each.event_id}") for each in pairs[:500])]
+                [crowd("cut"), *(replace(each, event_id=f"again {each.event_id}") for each in pairs[:50])]
             ),
         )
         write_values(settings, topics.interactions, [junk])
         drain(worker)
-        assert 0 < len(client.ask(Query(Question.LIKELIEST_ITEMS, top=10_000)).ranked) < 200
+        assert 0 < len(client.ask(Query(Question.LIKELIEST_ITEMS, top=100)).ranked) < 100
         drain(worker)
     predictions = {each["event_id"]: each for each in read_predictions(settings).to_pylist()}
-    assert len(predictions) == len(read_predictions(settings)) == 4502
+    assert len(predictions) == len(read_predictions(settings)) == 352
     assert [event_id for event_id, each in predictions.items() if "truncated" in each["flags"]] == ["cut"]
     assert len(predictions["whole"]["entities"]) == 250 > len(predictions["cut"]["entities"]) > 0
     whole, cut = read_dead_letters(settings)
@@ -126,6 +120,13 @@ def test_everything_fits_topics_with_kafkas_default_limit_and_then_a_lower_one(b
         running(settings) as worker,
     ):
         wait_for(worker, lambda: False, "the worker to stop")
+
+
+@pytest.mark.parametrize("name", ["labels", "inbox-1"])
+def test_a_compacted_input_or_inbox_is_refused(settings, name):
+    create_topics(settings, [Topic(settings.topics.named(name), 1, {"cleanup.policy": "compact,delete"})])
+    with pytest.raises(GraphtideError, match=f"{name} has cleanup.policy=compact,delete"):
+        join(settings, None)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -213,7 +214,7 @@ def test_queries_that_expired_unread_are_told_of_and_a_flood_is_overtaken(settin
     with running(settings) as worker:
         drain(worker)
     write_values(settings, topics.queries, queries("expired", 3))
-    expire(settings, topics.queries)
+    expire(settings, [topics.queries])
     write_values(settings, topics.queries, [*queries("timed", 500, time=0), *queries("flood", 500)])
     publish(settings, chatter("event"))
     with running(settings) as worker:

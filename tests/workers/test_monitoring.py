@@ -14,12 +14,18 @@ from graphtide.config.settings import Settings
 from graphtide_schemas.columns import PREDICTIONS
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import Kind
+from graphtide_workers.app.monitor import Monitor
 from graphtide_workers.control.progress import Lag
 from graphtide_workers.monitoring.accuracy import LiveAccuracy
 from graphtide_workers.monitoring.metrics import CATALOGUE
-from graphtide_workers.monitoring.monitor import Monitor
 from graphtide_workers.runtime.logs import log_to_stderr
-from graphtide_workers.runtime.status import STUCK_SECONDS, RouterStatus, ShardStatus, WorkerStatus
+from graphtide_workers.runtime.status import (
+    LONG_WORK_SECONDS,
+    STUCK_SECONDS,
+    RouterStatus,
+    ShardStatus,
+    WorkerStatus,
+)
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -46,6 +52,18 @@ def test_probes_tell_a_starting_worker_from_a_stuck_one():
         assert get(f"{running.url}/readyz")[0] == 200
         status.shards[1].stepped -= STUCK_SECONDS + 1
         assert get(f"{running.url}/healthz") == (503, "shard 1 has stopped stepping\n")
+
+
+def test_compiling_and_restoring_are_not_stuck_for_a_long_while():
+    shard, status = ShardStatus(), WorkerStatus(is_warming_up=True)
+    status.assignment_changed -= STUCK_SECONDS + 1
+    assert (status.stuck(), status.unready()) == ([], ["it is loading its kernels"])
+    status = WorkerStatus(shards={1: shard}, assigned=True)
+    with shard.computing():
+        shard.stepped -= STUCK_SECONDS + 1
+        assert (status.stuck(), status.unready()) == ([], ["shard 1 is opening"])
+        shard.stepped -= LONG_WORK_SECONDS
+        assert status.stuck() == ["shard 1 has stopped stepping"]
 
 
 def test_metrics_follow_the_status():

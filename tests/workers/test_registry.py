@@ -73,6 +73,13 @@ def test_writer_schemas_resolve_and_unusable_ones_are_refused(registry):
         assert position == expected and cause in reason
 
 
+@pytest.mark.parametrize("more", [{"adjust-to-utc": True}, {"connect.version": 1, "connect.name": "Time"}])
+def test_a_time_may_have_more_attributes(registry, more):
+    schema = own_schema({"type": "long", "logicalType": "timestamp-micros", **more})
+    events, _, refused = decode_events([serialized(registry, schema, min(more))], None, framing(registry.url))
+    assert (events, refused) == (to_batch([Interaction.between("a", "b", time=5, event_id="own")]), [])
+
+
 @pytest.mark.parametrize("failure", [503, 404, 401, "refused"])
 def test_an_outage_is_no_fault_of_the_record(registry, failure):
     registry.failure = failure

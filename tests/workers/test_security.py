@@ -14,18 +14,34 @@ from confluent_kafka.admin import (
     ScramMechanism,
     UserScramCredentialUpsertion,
 )
+from typer.testing import CliRunner
 
-from graphtide import Client, GraphtideError, Interaction, Label, Publisher, Query, Question, Subscriber
+from graphtide import (
+    Client,
+    Entity,
+    GraphtideError,
+    Interaction,
+    Label,
+    Publisher,
+    Query,
+    Question,
+    Subscriber,
+)
 from graphtide.client.asking import NoAnswer
-from graphtide.client.connection import KafkaUnavailable
+from graphtide.client.connection import KafkaUnavailable, Topic, create_topics
 from graphtide.client.dead_letters import read_dead_letters
 from graphtide.client.sending import DeliveryError
-from graphtide_schemas.codec import encode
+from graphtide_schemas.codec import encode, to_batch
 from graphtide_workers.broker import LocalBroker
+from graphtide_workers.cli import build_app
+from graphtide_workers.monitoring.survey import survey
 from graphtide_workers.runtime.children import free_port
+from graphtide_workers.runtime.process import variables_for
+from graphtide_workers.trainer.follower import Follower
 from tests.support.records import prediction
 from tests.support.topics import client_settings, read_messages, write_values
-from tests.support.workers import drain, read_predictions, running, worker_settings
+from tests.support.waiting import wait_until
+from tests.support.workers import drain, publish, read_predictions, running, worker_settings
 
 PASSWORD = "correct-horse"
 LOGIN_MODULES = "org.apache.kafka.common.security"
@@ -184,3 +200,38 @@ def test_readers_need_only_to_read_their_topic_and_any_group(guest, prefix):
         client.ask(Query(Question.NEXT_NODE), timeout=1)
     assert len(read_messages(guest.owner, settings.topics.queries)) == 1
     assert list(read_dead_letters(guest("read topic dead-letters"))) == []
+
+
+def test_a_pipeline_runs_on_the_topics_and_rights_that_the_topics_command_prints(secured, prefix, tmp_path):
+    broker, ways = secured
+    settings = worker_settings(broker, prefix, tmp_path, shards=2, kafka=ways["guest"])
+    printed = CliRunner().invoke(
+        build_app(), ["topics", "--json"], env=variables_for(settings), catch_exceptions=False
+    )
+    needs, owner = json.loads(printed.stdout), client_settings(broker.bootstrap, prefix)
+    create_topics(
+        owner, [Topic(each["name"], each["partitions"], each["config"]) for each in needs["topics"]]
+    )
+
+    def allow(role):
+        operations = {"DescribeConfigs": "describe_configs"}
+        with AdminClient(owner.kafka.confluent_config()) as admin:
+            for _, operation, resource, name, pattern in (
+                each.values() for each in needs["acls"] if each["role"] == role
+            ):
+                kind, operation = resource.replace("-", "_"), operations.get(operation, operation)
+                binding = AclBinding(kind, name, pattern, "User:guest", "*", operation, "allow")
+                admin.create_acls([binding])[binding].result(60)
+
+    allow("worker")
+    publish(owner, to_batch([Interaction.between("a", "b", event_id="allowed")]))
+    write_values(owner, owner.topics.interactions, [b"not avro"])
+    with running(settings) as worker, Client(settings) as client:
+        drain(worker)
+        assert client.ask(Query(Question.NEIGHBOURS, (Entity("node", "a"),))).ranked
+        follower = Follower(worker.pipeline, None)
+        assert wait_until(lambda: len(follower.poll()), "the trainer's event") == 1
+        follower.close()
+        assert survey(settings)["workers"] == 1
+    assert read_predictions(owner)["event_id"].to_pylist() == ["allowed"]
+    assert len(list(read_dead_letters(owner))) == 1

@@ -18,6 +18,7 @@ COMMANDS: dict[str, str] = {
     "evaluate": "Files",
     "broker": "Kafka",
     "worker": "Kafka",
+    "topics": "Kafka",
     "models": "Operations",
     "rebuild": "Operations",
     "publish": "Kafka",

@@ -34,8 +34,8 @@ def worker(
     It creates its topics, and resumes from its database. Start more, with the same settings, to scale.
     """
     from graphtide.model import Model
+    from graphtide_workers.app.monitor import Monitor
     from graphtide_workers.app.worker import Worker
-    from graphtide_workers.monitoring.monitor import Monitor
     from graphtide_workers.runtime.logs import log_to_stderr
 
     overrides = {"kafka.bootstrap": bootstrap, "worker.train": train, "shards": shards, "ontology": ontology}

@@ -24,22 +24,30 @@ SMALL_FETCHES = {
 }
 
 
+def topic_setting(kafka: KafkaSettings, topics: Iterable[str], name: str, unknown: str) -> dict[str, str]:
+    """By topic. It is `unknown` where this login may not see it."""
+    resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
+    values = {}
+    with AdminClient(client_config(kafka)) as admin:
+        for resource, described in admin.describe_configs(
+            resources, request_timeout=PATIENCE_SECONDS
+        ).items():
+            try:
+                entry = described.result().get(name)
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise
+                entry = None
+            values[resource.name] = entry.value if entry else unknown
+    return values
+
+
 def record_limits(kafka: KafkaSettings, topics: Iterable[str]) -> dict[str, int]:
     """By topic, the most bytes of key and value in a record or a batch."""
-    admin = AdminClient(client_config(kafka))
-    resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
     limits = {}
-    for resource, described in admin.describe_configs(resources, request_timeout=PATIENCE_SECONDS).items():
-        try:
-            limit = int(described.result()["max.message.bytes"].value)
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                raise
-            limit = KAFKA_DEFAULT_BYTES
-        if limit < LEAST_BYTES:
-            raise GraphtideError(
-                f"{resource.name} has max.message.bytes={limit}. Raise it to {LEAST_BYTES} or more."
-            )
-        limit = min(limit, MOST_BYTES)
-        limits[resource.name] = limit - limit // 128 - _FRAMING_BYTES  # compression can add a little
+    for topic, value in topic_setting(kafka, topics, "max.message.bytes", str(KAFKA_DEFAULT_BYTES)).items():
+        if int(value) < LEAST_BYTES:
+            raise GraphtideError(f"{topic} has max.message.bytes={value}. Raise it to {LEAST_BYTES} or more.")
+        limit = min(int(value), MOST_BYTES)
+        limits[topic] = limit - limit // 128 - _FRAMING_BYTES  # compression can add a little
     return limits

@@ -9,6 +9,7 @@ from confluent_kafka.admin import AdminClient
 from graphtide.client.connection import Topic, create_topics, public_topics
 from graphtide.config.settings import Settings, TopicSettings
 from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.kafka.limits import topic_setting
 from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, Offsets, client_config
 
 INBOX_SECONDS = 7 * 24 * 3600
@@ -37,17 +38,19 @@ def prepare_inputs(settings: Settings) -> Inputs:
         raise GraphtideError(
             f"The input topics need one count of partitions, up to {MAX_ROUTERS}: {listing}."
         )
+    _refuse_compacted(settings, *settings.topics.inputs)
     return Inputs(counts.pop(), [str(topic.topic_id) for topic in found])
+
+
+def wanted_inbox(settings: Settings, generation: int) -> Topic:
+    config = {"cleanup.policy": "delete", "retention.ms": str(1000 * INBOX_SECONDS), "retention.bytes": "-1"}
+    return Topic(inbox_topic(settings.topics, generation), settings.shards, config)
 
 
 def prepare_inbox(settings: Settings, generation: int) -> None:
     name = inbox_topic(settings.topics, generation)
-    config = {
-        "cleanup.policy": "delete",
-        "retention.ms": str(1000 * INBOX_SECONDS),
-        "retention.bytes": "-1",
-    }
-    create_topics(settings, [Topic(name, settings.shards, config)])
+    create_topics(settings, [wanted_inbox(settings, generation)])
+    _refuse_compacted(settings, name)
     if (found := inbox_shards(settings, generation)) != settings.shards:
         raise GraphtideError(
             f"{name} has {found} partitions, but shards is {settings.shards}. It needs one for each shard."
@@ -72,6 +75,19 @@ def delete_inbox(settings: Settings, generation: int) -> None:
     admin = AdminClient(client_config(settings.kafka))
     for deleted in admin.delete_topics([inbox_topic(settings.topics, generation)]).values():
         deleted.result()
+
+
+def _refuse_compacted(settings: Settings, *names: str) -> None:
+    try:
+        policies = topic_setting(settings.kafka, names, "cleanup.policy", "delete")
+    except KafkaException as error:
+        raise GraphtideError(f"Cannot describe the topic {names[0]}: {error.args[0].str()}") from None
+    for name, policy in policies.items():
+        if "compact" in policy:
+            raise GraphtideError(
+                f"{name} has cleanup.policy={policy}, so Kafka would keep one record of each stream. "
+                "Set cleanup.policy=delete."
+            )
 
 
 def _describe(settings: Settings, *names: str) -> list:

@@ -86,6 +86,16 @@ CATALOGUE = (
     _by_shard("predictions_total", "Predictions committed.", lambda shard: shard.predictions),
     _by_shard("answers_total", "Queries answered.", lambda shard: shard.answers),
     _by_shard("resends_total", "Records dropped as already applied.", lambda shard: shard.resends),
+    _by_shard(
+        "poisoned_total",
+        "Events refused because they made the engine fail.",
+        lambda shard: shard.dead_letters,
+    ),
+    _size("late_events_total", "Events whose time was behind the stream's clock.", "late_events"),
+    _size(
+        "future_events_total", "Events whose time was too far ahead of the stream's clock.", "future_events"
+    ),
+    _size("ignored_labels_total", "Labels that the model has no use for.", "ignored_labels"),
     _of_worker(
         "alerts_total", "Predictions with an anomaly of 0.999 or more.", lambda now: now.activity.alert_count
     ),

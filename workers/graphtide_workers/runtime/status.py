@@ -1,10 +1,13 @@
 """What a worker is doing, as plain values that any thread may read. Times are `time.monotonic()`."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 STUCK_SECONDS = 120.0
+LONG_WORK_SECONDS = 1800.0  # for compiling kernels or restoring a large state, which a restart only repeats
 
 
 @dataclass
@@ -14,8 +17,21 @@ class TaskStatus:
     state: Literal["opening", "replaying", "running", "retrying"] = "opening"
     stepped: float = field(default_factory=time.monotonic)  # it steps several times a second, even when idle
     fed: float = field(default_factory=time.monotonic)  # last had word from the broker, or records in hand
+    is_computing: bool = False  # restoring or applying, or waiting for its turn to
     restarts: int = 0
     error: str | None = None  # why it last started again
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        started = time.monotonic()
+        self.is_computing = True
+        try:
+            yield
+        finally:
+            spent = time.monotonic() - started  # in which it could neither step nor listen
+            self.stepped += spent
+            self.fed += spent
+            self.is_computing = False
 
 
 @dataclass
@@ -54,6 +70,7 @@ class WorkerStatus:
     routers: dict[int, RouterStatus] = field(default_factory=dict)
     shards: dict[int, ShardStatus] = field(default_factory=dict)
     trainer: TrainerStatus | None = None  # None when it runs elsewhere, or not at all
+    is_warming_up: bool = False  # it loads or compiles its kernels before it joins the group
     assigned: bool = False  # false until the group has dealt out its partitions, and in a rebalance
     assignment_changed: float = field(default_factory=time.monotonic)
 
@@ -63,9 +80,10 @@ class WorkerStatus:
 
     def stuck(self) -> list[str]:
         """Why a restart might help; empty while it is live. A task that retries through an outage is live."""
-        limit = time.monotonic() - STUCK_SECONDS
+        limit = _overdue(self.is_warming_up)
         reasons = ["it has not joined its group"] * (not self.assigned and self.assignment_changed < limit)
         for name, task in self.tasks().items():
+            limit = _overdue(task.is_computing)
             if task.stepped < limit:
                 reasons.append(f"{name} has stopped stepping")
             elif task.fed < limit:
@@ -77,4 +95,9 @@ class WorkerStatus:
         reasons = [
             f"{name} is {task.state}" for name, task in self.tasks().items() if task.state != "running"
         ]
-        return ["it is waiting for its partitions"] * (not self.assigned) + reasons + self.stuck()
+        wait = "it is loading its kernels" if self.is_warming_up else "it is waiting for its partitions"
+        return [wait] * (not self.assigned) + reasons + self.stuck()
+
+
+def _overdue(is_long_work: bool) -> float:
+    return time.monotonic() - (LONG_WORK_SECONDS if is_long_work else STUCK_SECONDS)

@@ -97,7 +97,8 @@ class Task(Thread):
 
     def _serve(self) -> None:
         self._status.state = "opening"
-        job = self._open_job(self._open_feed)
+        with self._status.computing():
+            job = self._open_job(self._open_feed)
         try:
             while not self._stopping.is_set():
                 self._arrival.clear()

@@ -39,7 +39,7 @@ class TrainerKeeper:
                 self._not_before = time.monotonic() + _RESTART_SECONDS
                 status.restarts += 1
             if self._child is None and time.monotonic() > self._not_before:
-                command = ["nice", sys.executable, "-m", "graphtide_workers.trainer"]
+                command = ["nice", sys.executable, "-m", "graphtide_workers.cli.trainer"]
                 self._child = Child(command, None, variables_for(self._pipeline.settings))
             status.running = self._child is not None
         status.report = (self._pipeline.snapshots("trainer").latest_notes() or {}).get("report", {})

@@ -33,7 +33,8 @@ def overview(readings: Readings) -> dict[str, Any]:
     return {
         "problems": status.unready(),
         "input_lag": sum(lag.routers) if lag else None,
-        "dead_letters": sum(router.dead_letters for router in status.routers.values()),
+        "dead_letters": sum(router.dead_letters for router in status.routers.values())
+        + sum(shard.dead_letters for shard in status.shards.values()),
         "shards": [shards[number] for number in sorted(shards)],
         "accuracy": activity.accuracy.shares(),
         "alerts": activity.alerts,

@@ -29,8 +29,8 @@ def demo(
     Without FILE it simulates a company's network, with planted attacks. It runs a broker and a database
     of its own, in a temporary folder.
     """
-    from graphtide_workers.demo.show import Show
-    from graphtide_workers.demo.stream import from_file, simulated
+    from graphtide_workers.cli.demo.show import Show
+    from graphtide_workers.cli.demo.stream import from_file, simulated
 
     if file is None and flags != FileFlags():
         raise typer.BadParameter("the flags for reading FILE need a FILE")

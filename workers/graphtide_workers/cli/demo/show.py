@@ -24,10 +24,10 @@ from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.json_lines import prediction_lines
 from graphtide_workers.broker import LocalBroker
 from graphtide_workers.broker.jars import kafka_classpath
+from graphtide_workers.cli.demo.highlights import Highlights
+from graphtide_workers.cli.demo.quality import BeliefRecord, event_quality
+from graphtide_workers.cli.demo.stream import Stream
 from graphtide_workers.cli.terminal import note, print_table, progress_bars
-from graphtide_workers.demo.highlights import Highlights
-from graphtide_workers.demo.quality import BeliefRecord, event_quality
-from graphtide_workers.demo.stream import Stream
 from graphtide_workers.runtime.children import Child, free_port
 from graphtide_workers.runtime.process import WorkerProcess
 

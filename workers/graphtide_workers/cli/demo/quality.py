@@ -12,7 +12,7 @@ from graphtide.evaluation import measure
 from graphtide.evaluation.timeline import Timeline
 from graphtide.model import Model
 from graphtide_schemas.kinds import Entity
-from graphtide_workers.demo.stream import Stream
+from graphtide_workers.cli.demo.stream import Stream
 
 Line = tuple[str, str, str]  # what is measured, graphtide's figure, and the baselines'
 
