@@ -145,9 +145,9 @@ def test_a_corrupt_snapshot_falls_back_and_an_expired_log_stops_the_worker(setti
     assert_served_as(read_predictions(settings), Engine(model).process(chatter(90)))
 
     corrupt_the_newest(pipeline.store)
-    admin = AdminClient(settings.kafka.confluent_config())
-    for deleted in admin.delete_records([TopicPartition(pipeline.inbox, 0, -1)]).values():
-        deleted.result()
+    with AdminClient(settings.kafka.confluent_config()) as admin:
+        for deleted in admin.delete_records([TopicPartition(pipeline.inbox, 0, -1)]).values():
+            deleted.result()
     with pytest.raises(LogExpired, match=f"{pipeline.inbox} partition 0.*graphtide reshard --allow-expired"):
         run_with(chatter(30, 90))
     assert len(read_predictions(settings)) == 90
@@ -157,9 +157,9 @@ def test_lost_offsets_stop_the_worker_before_it_repeats_a_prediction(settings):
     publish(settings, chatter(10))
     with running(settings) as worker:
         drain(worker)
-    admin = AdminClient(settings.kafka.confluent_config())
-    for deleted in admin.delete_consumer_groups([worker.pipeline.named("offsets")]).values():
-        deleted.result()
+    with AdminClient(settings.kafka.confluent_config()) as admin:
+        for deleted in admin.delete_consumer_groups([worker.pipeline.named("offsets")]).values():
+            deleted.result()
     with pytest.raises(GraphtideError, match="lost the committed offset"), running(settings) as worker:
         wait_for(worker, lambda: False, "the worker to stop")
     assert len(read_predictions(settings)) == 10
