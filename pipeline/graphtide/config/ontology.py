@@ -87,6 +87,7 @@ class Columns(Declaration):
     label_column: Annotated[str | None, _IF_SET] = None
     label_entity: Annotated[str | None, _IF_SET] = None
     label_time: Annotated[str | None, _IF_SET] = None
+    label_delay: Annotated[float, _IF_SET, Field(ge=0)] = 0  # seconds, for the events' own `label_column`
     keep: Annotated[tuple[str, ...], _IF_SET] = ()  # attributes, however much they look like labels
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from graphtide.config.ontology import Ontology
 from graphtide.files.rows import Rows
+from graphtide_schemas.kinds import Kind
 
 
 class EventFile:
@@ -28,7 +29,12 @@ class EventFile:
         history: Rows | None = None,
         notes: Sequence[str] = (),
         resends: int = 0,
+        label_delay: float = 0,
+        lines: np.ndarray | None = None,
     ) -> None:
+        self.label_delay = label_delay
+        # The line of the file, or the row of the frame, of each event after the history. From 1.
+        self.lines = (file_rows + 1 if lines is None else lines)[events.kinds != Kind.LABEL]
         self.file_length = len(file_rows) + resends  # its rows of data, with those that were left out
         self.ontology = ontology
         self.label_positions = label_positions

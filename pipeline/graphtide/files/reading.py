@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from graphtide.config.ontology import Ontology, describe
+from graphtide.config.spans import Span, seconds
 from graphtide.files import drafting, leaks
 from graphtide.files.event_file import EventFile
 from graphtide.files.event_role import EVENT, are_event_ids, with_event_role, with_made_ids
@@ -29,7 +30,7 @@ def read_events(
     /,
     ontology: Ontology | None = None,
     labels: Source | None = None,
-    label_delay: float = 0,
+    label_delay: Span | None = None,
     *,
     history: Source | None = None,
     roles: Sequence[str] = (),
@@ -39,9 +40,9 @@ def read_events(
 ) -> EventFile:
     """Reads a path, or a pandas or polars frame. Raises FileError, naming the line, for any bad row.
 
-    `label_delay` is in seconds. `history` holds earlier events, and `labels` covers both. `roles` names the
-    participants' columns as "column" or "column:type", anchor first, and `guess` finds them from the data.
-    `columns` overrides fields of the ontology's `Columns`.
+    `label_delay` is in seconds, or like "7d". `history` holds earlier events, and `labels` covers both.
+    `roles` names the participants' columns as "column" or "column:type", anchor first, and `guess` finds them
+    from the data. `columns` overrides fields of the ontology's `Columns`.
 
     `scoring` says that the ontology is a trained model's. Its attributes are then taken as they are, and
     its label column gives labels in `history` only, unless `label_column` is given again.
@@ -61,11 +62,15 @@ def read_events(
     takes_own_labels = labels is None and (not scoring or "label_column" in columns)
     if takes_own_labels and ontology.columns.label_column:
         table.require(ontology.columns.label_column)
+    delay = 0 if label_delay is None else seconds(label_delay)
+    if labels is None and ontology.columns.label_column:
+        delay = ontology.columns.label_delay if label_delay is None else delay
+        ontology = overridden(ontology, label_delay=delay)
     notes: list[str] = []
 
     def read(given: Ontology) -> tuple[list[TableEvents], PlacedLabels | None]:
         mapped = _with_roles(table, given, roles, guess, notes)
-        return _events_and_labels(tables, mapped, label_table, label_delay, takes_own_labels)
+        return _events_and_labels(tables, mapped, label_table, delay, takes_own_labels)
 
     with refusing(table.name):
         if not scoring:
@@ -87,16 +92,18 @@ def read_events(
         history=parts[0].rows if history is not None else None,
         notes=list(dict.fromkeys(notes)),
         resends=events.resends,
+        label_delay=delay,
+        lines=events.table.lines,
     )
 
 
 def read_label_events(
-    file: Source, /, ontology: Ontology | None = None, label_delay: float = 0, **columns: Any
+    file: Source, /, ontology: Ontology | None = None, label_delay: Span = 0, **columns: Any
 ) -> EventFile:
     """Labels by themselves, for events that were published before. One without a time is known from now."""
     ontology = overridden(ontology or Ontology(), **columns)
     labels = file_labels(open_labels(file, ontology.columns), ontology)
-    placed = place_labels([labels], label_delay, [], ontology)
+    placed = place_labels([labels], seconds(label_delay), [], ontology)
     return EventFile(placed.rows, None, placed.ontology, placed.places, placed.places)
 
 
@@ -150,6 +157,7 @@ def _events_and_labels(
         ontology = parts[0].ontology
     if len(parts) > 1:
         _check_history(*parts)
+        parts[1].rows.start &= parts[1].rows.times == parts[0].rows.times[0]
     if listed:
         sources = [listed]
     else:

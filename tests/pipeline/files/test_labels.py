@@ -167,12 +167,13 @@ def test_labels_from_a_column_equal_those_from_a_file():
 
 def test_a_model_takes_its_label_column_from_the_history_alone():
     frame = PAYMENTS.with_columns(outcome=LABELS["label"])
-    ontology = read_events(frame, label_column="outcome", guess=True).ontology
+    ontology = read_events(frame, label_column="outcome", label_delay="1h", guess=True).ontology
     events = read_events(frame[300:], ontology, history=frame[:300], scoring=True)
     assert list(told(events)) == PAYMENTS["payment_id"][:300].to_list()
     assert inputs(events) == {"amount"}
-    assert events.history == 600
-    assert sum(map(len, events.batches(7))) == 100
+    # As in training, the last hour's labels are not known yet when the history ends.
+    assert events.history == 600 - 6
+    assert sum(map(len, events.batches(7))) == 100 + 6
 
 
 def test_labels_may_name_event_ids():

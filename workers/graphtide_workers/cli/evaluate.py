@@ -14,7 +14,6 @@ from graphtide_workers.cli.inputs import (
     FileFlags,
     History,
     prepare_models,
-    seconds,
     with_file_flags,
 )
 from graphtide_workers.cli.terminal import note, print_table, progress_bars
@@ -78,7 +77,7 @@ def evaluate(
             test_from=start,
             every=every,
             truth=read_truth(truth) if truth else None,
-            label_delay=seconds(flags.label_delay),
+            label_delay=events.label_delay,
             progress=progress,
         )
     if as_json:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from graphtide_schemas.errors import GraphtideError
+from graphtide.config.spans import seconds as seconds
 from graphtide_workers.cli.terminal import note
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _flag(metavar: str, text: str, *names: str) -> Any:
 class FileFlags:
     ontology: Annotated[Path | None, _flag("TOML", "Types and columns, as `graphtide init` drafts.")] = None
     labels: Annotated[Path | None, _flag("FILE", "Labels: entity, label and optionally time.")] = None
-    label_delay: Annotated[str, _flag("SPAN", "How late a label comes, such as 90s or 7d.")] = "0"
+    label_delay: Annotated[str | None, _flag("SPAN", "How late a label comes, such as 90s or 7d.")] = None
     label_column: Annotated[str | None, _flag("COLUMN", "The label: in --labels, or else in FILE.")] = None
     label_entity: Annotated[str | None, _flag("COLUMN", "Whose label it is.")] = None
     label_time: Annotated[str | None, _flag("COLUMN", "When the label became known.")] = None
@@ -96,7 +96,6 @@ class FileFlags:
 
         columns = {name: value for name, value in vars(self).items() if value is not None}
         ontology = Ontology.load(columns.pop("ontology")) if self.ontology else fallback
-        columns["label_delay"] = seconds(self.label_delay)
         if self.names:
             columns["names"] = self.names.split(",")
         if self.keep_column:
@@ -134,13 +133,3 @@ def prepare_models(config: Path | None, overrides: dict[str, Any] | None = None)
     beliefs.configure(settings.beliefs)
     torch.set_num_threads(1)  # the tensors are small, and more threads only wait on each other
     return settings
-
-
-def seconds(span: str) -> float:
-    """A span such as "90", "15m" or "7d"."""
-    units = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-    number = span.rstrip("smhdw")
-    unit = span[len(number) :]
-    if unit not in units or not number.replace(".", "", 1).isdecimal():
-        raise GraphtideError(f"{span!r} is not a span of time. Write it like 90s, 15m, 12h, 7d or 2w.")
-    return float(number) * units[unit]
