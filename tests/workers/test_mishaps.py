@@ -11,22 +11,23 @@ import pytest
 from aiokafka.consumer import subscription_state
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from graphtide import Client
+from graphtide import Client, Publisher
 from graphtide.client.connection import Topic, create_topics
 from graphtide.client.dead_letters import read_dead_letters
 from graphtide.engine import Engine
 from graphtide.model import Model
 from graphtide_schemas.codec import decode, encode, encode_events, to_batch
 from graphtide_schemas.errors import GraphtideError
-from graphtide_schemas.kinds import Entity
+from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.queries import Answer, Query, Question
-from graphtide_schemas.records import Interaction
+from graphtide_schemas.records import GraphEvent, Interaction
 from graphtide_workers.control.deployment import join
 from graphtide_workers.inbox.intake import Intake
 from graphtide_workers.inbox.messages import Summaries, unpack
 from graphtide_workers.inbox.pieces import pack_to_fit
 from graphtide_workers.kafka.limits import LEAST_BYTES
 from graphtide_workers.router import lane, router
+from graphtide_workers.trainer.follower import Follower
 from tests.support.topics import expire, read_messages, write_values
 from tests.support.waiting import wait_until
 from tests.support.workers import (
@@ -81,13 +82,14 @@ def test_everything_fits_topics_with_kafkas_default_limit_and_then_a_lower_one(b
             "", [("member", "node", name(3900)) for _ in range(250)], time=9000, event_id=event_id
         )
 
-    pairs = [Interaction.between(name(2000), name(2000), time=n, event_id=f"e{n}") for n in range(300)]
+    pairs = [GraphEvent(Kind.ADD_EDGE, name(2000), name(2000), time=n, event_id=f"e{n}") for n in range(300)]
+    query = Query(Question.LIKELIEST_ITEMS, kind=Kind.DELETE_EDGE, top=10_000)
     junk = chance.randbytes(999_000)
     with running(settings) as worker, Client(settings) as client:
         publish(settings, to_batch([*pairs, crowd("whole")]))
         write_values(settings, topics.interactions, [junk])
         drain(worker)
-        answer = client.ask(Query(Question.LIKELIEST_ITEMS, top=10_000))
+        answer = client.ask(query, 120)
         assert "truncated" in answer.flags and 500_000 < len(encode(answer)) < 2**20
         assert [each.score for each in answer.ranked] == sorted(
             (each.score for each in answer.ranked), reverse=True
@@ -98,12 +100,15 @@ def test_everything_fits_topics_with_kafkas_default_limit_and_then_a_lower_one(b
         publish(
             settings,
             to_batch(
-                [crowd("cut"), *(replace(each, event_id=f"again {each.event_id}") for each in pairs[:50])]
+                [
+                    crowd("cut"),
+                    *(Interaction.between(each.source, each.target, time=9001) for each in pairs[:50]),
+                ]
             ),
         )
         write_values(settings, topics.interactions, [junk])
         drain(worker)
-        assert 0 < len(client.ask(Query(Question.LIKELIEST_ITEMS, top=100)).ranked) < 100
+        assert 0 < len(client.ask(query, 120).ranked) < 100
         drain(worker)
     predictions = {each["event_id"]: each for each in read_predictions(settings).to_pylist()}
     assert len(predictions) == len(read_predictions(settings)) == 352
@@ -150,6 +155,25 @@ def test_pieces_of_several_senders_come_together_through_snapshots(seed):
 
 class Panic(BaseException):
     """As a Rust library raises."""
+
+
+def test_no_reader_in_a_worker_holds_all_that_a_compressed_fetch_does(settings):
+    """80 MB, in less than one fetch, on their way through the inbox to the shard and the trainer."""
+    attributes = {f"text {n}": "x" * 65_000 for n in range(15)}
+    events = (Interaction.between("a", "b", time=n, attributes=attributes) for n in range(80))
+    compressed = settings.model_copy(
+        update={"kafka": settings.kafka.model_copy(update={"compression": "zstd"})}
+    )
+    with Publisher(compressed) as publisher:
+        for event in events:
+            publisher.publish_batch(to_batch([event]))
+    sizes = []
+    with running(compressed, on_commit=lambda _, events, __: sizes.append(len(events))) as worker:
+        drain(worker)
+        follower, followed = Follower(worker.pipeline, None), []
+        wait_until(lambda: followed.append(len(follower.poll())) or sum(followed) == 80, "the trainer")
+        follower.close()
+    assert sum(sizes) == 80 and max(sizes + followed) < 30
 
 
 def test_an_exception_anywhere_costs_only_its_record(settings, monkeypatch):

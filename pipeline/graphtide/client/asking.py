@@ -3,8 +3,9 @@
 import threading
 import time
 import uuid
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 from graphtide.client.connection import as_settings, require_topics
 from graphtide.client.forking import PerProcess
@@ -30,10 +31,13 @@ class QueryFailed(GraphtideError):
 class Client:
     """Asks through the queries topic. Threads may share one, and take turns. It survives a fork."""
 
-    def __init__(self, settings: Settings | str | None = None) -> None:
+    def __init__(
+        self, settings: Settings | str | None = None, *, tuning: Mapping[str, Any] | None = None
+    ) -> None:
+        """`tuning` has more of librdkafka's properties for reading the answers."""
         settings = as_settings(settings)
         require_topics(settings, settings.topics.queries)
-        self._line = PerProcess(lambda: _Line(settings))
+        self._line = PerProcess(lambda: _Line(settings, tuning))
 
     def __enter__(self) -> Self:
         return self
@@ -53,10 +57,10 @@ class Client:
 class _Line:
     """One process's connections."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, tuning: Mapping[str, Any] | None) -> None:
         self._settings = settings
         self._framing = framing_for(settings)
-        self._reader = Reader(settings, settings.topics.predictions, latest=True)
+        self._reader = Reader(settings, settings.topics.predictions, latest=True, tuning=tuning)
         self._sender = Sender(settings)
         self._read_until = time.monotonic()
         self._lock = threading.Lock()

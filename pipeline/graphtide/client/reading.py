@@ -1,10 +1,10 @@
 """A consumer of one topic that sees only committed records."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -42,7 +42,12 @@ class Reader:
     """Without a `group`, it reads every partition and remembers no offset."""
 
     def __init__(
-        self, settings: Settings, topic: str, group: str | None = None, latest: bool = False
+        self,
+        settings: Settings,
+        topic: str,
+        group: str | None = None,
+        latest: bool = False,
+        tuning: Mapping[str, Any] | None = None,
     ) -> None:
         self.topic = topic
         self._group = group
@@ -58,6 +63,7 @@ class Reader:
                 "enable.partition.eof": True,
                 "fetch.wait.max.ms": 100,
                 "fetch.queue.backoff.ms": 10,
+                **(tuning or {}),
             }
         )
         self._own = PerProcess(lambda: Consumer(config))

@@ -7,6 +7,7 @@ from graphtide.client.asking import Client, QueryFailed
 from graphtide.config.settings import Settings
 from graphtide_schemas.kinds import Entity
 from graphtide_schemas.queries import Query, Question
+from graphtide_workers.kafka.limits import SMALL_FETCHES
 from graphtide_workers.monitoring.metrics import Readings, snapshot_age
 
 ANSWER_SECONDS = 60  # a first query on a new install waits for its kernels to compile
@@ -49,7 +50,7 @@ class EntityPages:
         self._client: Client | None = None
 
     def about(self, entity: Entity) -> dict[str, Any]:
-        self._client = self._client or Client(self._settings)
+        self._client = self._client or Client(self._settings, tuning=SMALL_FETCHES)
         answers = {}
         for question, top in QUESTIONS.items():
             try:
