@@ -13,7 +13,6 @@ from graphtide_workers.control.deployment import declared_ontology
 from graphtide_workers.control.generations import (
     begin,
     has_workers,
-    is_behind_kafka,
     origin_of,
     retire,
     strangers_error,
@@ -42,12 +41,12 @@ def start_generation(settings: Settings, store: Store, model: Model | None) -> D
     """This database's workers stop. If it is interrupted, run it again."""
     inputs = prepare_inputs(settings)
     old = store.deployments.current()
-    others = [each for each in generations(settings) if not old or each != old.generation]
+    others = [each for each in generations(settings) if not old or each > old.generation]
     if not old and not others:
         raise GraphtideError("There is nothing to rebuild: no worker has run yet. Start `graphtide worker`.")
     if any(has_workers(settings, generation) for generation in others):
         raise strangers_error(settings)
-    if model is None and is_behind_kafka(settings, old):
+    if model is None and others:
         raise GraphtideError(
             f"The topics {settings.topics.prefix}.* were last served with another database. Check "
             "database_url and, for SQLite, the current directory. "
