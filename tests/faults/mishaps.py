@@ -62,7 +62,7 @@ class Mishaps:
         )
         messages = (unpack(value) for (home, _), value in sorted(self._inbox.items()) if home == shard)
         output = Output()
-        with patch.object(Engine, "process", process_or_fail):
+        with patch.object(Engine, "process", process_or_fail), patch("graphtide_workers.shard.state.log"):
             state.apply_carefully(messages, output)
         (limit,) = record_limits(settings.kafka, [settings.topics.predictions]).values()
         predictions = pa.concat_batches([predictions for _, predictions in output.scored])
