@@ -35,7 +35,8 @@ from graphtide.evaluation.beliefs import first_beliefs
 from graphtide.evaluation.ranking import Trials
 from graphtide.evaluation.timeline import Timeline
 from graphtide.files import EventFile
-from graphtide.state.entities import Vocabulary, entity_names, strings
+from graphtide.tables.arrow import entity_names, to_numpy
+from graphtide.tables.names import Vocabulary
 from graphtide.training import TrainingSettings, train
 from graphtide_schemas.codec import decode, decode_predictions, encode
 from graphtide_schemas.formats import ANSWER
@@ -120,7 +121,7 @@ class Beliefs:
         codes = timeline.codes(pa.StructArray.from_arrays(named.flatten()[1:], ["type", "id"]))
         tested = (codes >= 0) & period.holds(timeline.first_rows[codes])
         self.entities = Vocabulary(tuple(entity_names(named)[tested]))
-        classes = strings(labels["attributes"].flatten().field("text"))[tested]
+        classes = to_numpy(labels["attributes"].flatten().field("text"))[tested]
         ((self.target, declared),) = events.ontology.targets.items()
         self.rare = int(np.argmin([np.sum(classes == name) for name in declared.classes]))
         self.truth = classes == declared.classes[self.rare]

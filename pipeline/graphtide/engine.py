@@ -1,34 +1,37 @@
 """The one engine behind training, evaluation, file scoring and the workers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from graphtide.answers import answer
-from graphtide.beliefs.engine import BeliefEngine
+from graphtide.beliefs import mirrors as belief_mirrors
+from graphtide.beliefs.columns import GROUP
+from graphtide.beliefs.engine import BeliefEngine, rows_a_run, targets_of
+from graphtide.beliefs.takeover import recount
 from graphtide.config.options import Capacity, Outputs, Shard
 from graphtide.events import stream
 from graphtide.events.forecasts import shortlist_size
 from graphtide.events.probe import Probe
+from graphtide.features.paths import Paths
 from graphtide.model import Model
 from graphtide.model_file import ModelError
-from graphtide.state.capacity import CHECK_EVERY, enforce
-from graphtide.state.events import without_labels
-from graphtide.state.overhearing import overheard
-from graphtide.state.paths import Paths
-from graphtide.state.state import EVENTS_SEEN, GraphState
-from graphtide.state.summaries import Outbox, absorb, bundle, unbundle
-from graphtide.upgrades import state_from_1
+from graphtide.queries import answer
+from graphtide.state import erasure, eviction, mirrors, resharding, snapshots
+from graphtide.state.admission import Admitted, admit
+from graphtide.state.state import Reader, State
+from graphtide.tables.columns import Arrays
+from graphtide.upgrades.state import load_old_snapshot, upgraded_summaries
 from graphtide_schemas.columns import PREDICTIONS
-from graphtide_schemas.kinds import Kind
+from graphtide_schemas.kinds import Entity
 from graphtide_schemas.queries import Answer, Query, Question
 
-STATE_FORMAT = 2
-# Events are walked in pieces that spread the cost of each call, but hold at most this many candidates.
-_CANDIDATES = 32_768
+# Events are walked in pieces that spread the cost of each call, but stay in the processor's cache.
+_MOST_EVENTS = 4096
+_MOST_CANDIDATES = 32_768
 _NO_PREDICTIONS = pa.RecordBatch.from_pylist([], PREDICTIONS)
 
 
@@ -44,63 +47,59 @@ class Engine:
         outputs: Outputs = Outputs(),
         capacity: Capacity = Capacity(),
         shard: Shard = Shard(),
+        state: State | None = None,
     ) -> None:
-        self.model, self.outputs, self.capacity, self.shard = model, outputs, capacity, shard
-        self.state = GraphState(model.design.layout)
+        """A given `state` keeps its own capacity and shard."""
+        self.outputs = outputs
+        self.state = state or State(_reader(model), capacity, shard)
         self._paths = Paths.empty()
-        self._outbox = Outbox(shard)
-        self.beliefs = BeliefEngine(model.beliefs, capacity, shard) if model.beliefs else None
+        self._outbox = mirrors.Outbox(self.state)
+        self.switch(model)
+
+    @property
+    def capacity(self) -> Capacity:
+        return self.state.capacity
+
+    @property
+    def shard(self) -> Shard:
+        return self.state.shard
 
     @torch.inference_mode()
     def process(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Apply a batch. Returns a prediction for each event, but no label, whose anchor this shard owns."""
-        predictions, first = [], 0
-        beliefs = self._process_beliefs(self.beliefs, batch) if self.beliefs else None
-        for piece in self._pieces(without_labels(batch)):
+        predictions = []
+        for admitted in self._admitted(batch):
             rows, columns = stream.predict(
-                self.model.network, self.state, self._paths, piece, self.shard, self.outputs
+                self.model.network, self.state, self._paths, admitted, self.outputs
             )
+            beliefs = self.beliefs.follow(admitted) if self.beliefs else None
             if len(rows):
-                columns["beliefs"] = (
-                    stream.empty_lists("beliefs", len(rows))
-                    if beliefs is None
-                    else beliefs.take(first + rows)
-                )
+                no_beliefs = stream.empty_lists("beliefs", len(rows))
+                columns["beliefs"] = no_beliefs if beliefs is None else beliefs.take(rows)
                 columns["model_version"] = pa.repeat(self.model.version, len(rows))
                 predictions.append(pa.RecordBatch.from_pydict(columns, PREDICTIONS))
-            first += len(piece)
         return predictions[0] if len(predictions) == 1 else pa.concat_batches([_NO_PREDICTIONS, *predictions])
 
     @torch.inference_mode()
     def replay(self, batch: pa.RecordBatch) -> None:
         """Apply a batch as `process` does, without predicting."""
+        for admitted in self._admitted(batch):
+            stream.replay(self.model.network, self.state, self._paths, admitted)
+            if self.beliefs:
+                self.beliefs.follow_silently(admitted)
+
+    def _admitted(self, batch: pa.RecordBatch) -> Iterator[Admitted]:
+        events = rows_a_run(self.model.beliefs) if self.model.beliefs else _MOST_EVENTS
+        while events > 1 and events * shortlist_size(self.outputs.next_partners) > _MOST_CANDIDATES:
+            events //= 2
+        for piece in eviction.pieces(self.state, batch, events, self._farewell):
+            admitted = admit(self.state, piece)
+            self._outbox.note(admitted.events.slots)
+            yield admitted
+
+    def _farewell(self, slots: np.ndarray) -> None:
         if self.beliefs:
-            self.beliefs.replay(batch.filter(~overheard(batch, self.shard)))
-        for piece in self._pieces(without_labels(batch)):
-            stream.replay(self.model.network, self.state, self._paths, piece, self.shard)
-
-    def _process_beliefs(self, beliefs: BeliefEngine, batch: pa.RecordBatch) -> pa.Array:
-        """Beliefs take no notice of overheard events, which get a null."""
-        foreign = overheard(batch, self.shard)
-        if not foreign.any():
-            return beliefs.process(batch)
-        lists = beliefs.process(batch.filter(~foreign))
-        foreign = foreign[batch["kind"].to_numpy() != Kind.LABEL]
-        return lists.take(pa.array(np.cumsum(~foreign) - 1, mask=foreign))
-
-    def _pieces(self, events: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        """Cuts at fixed counts of events, where the cap is enforced, wherever the batches happen to end."""
-        totals, first, size = self.state.graph.totals, 0, CHECK_EVERY
-        while size > 1 and size * shortlist_size(self.outputs.next_partners) > _CANDIDATES:
-            size //= 2
-        while first < len(events):
-            piece = events.slice(first, size - totals[EVENTS_SEEN] % size)
-            yield piece
-            self._outbox.note(self.state, piece)
-            first += len(piece)
-            totals[EVENTS_SEEN] += len(piece)
-            if totals[EVENTS_SEEN] % CHECK_EVERY == 0:
-                enforce(self.state, self.capacity)
+            self.beliefs.view.forget(slots)
 
     @property
     def probe(self) -> Probe:
@@ -110,59 +109,95 @@ class Engine:
         """Changes no state."""
         if self.beliefs and query.question == Question.BELIEF:
             return replace(self.beliefs.answer(query), model_version=self.model.version)
-        return answer(query, self.probe, self.shard, self.model.version)
+        return answer(query, self.probe, self.model.version)
 
     def switch(self, model: Model) -> None:
-        """Carry on with other weights."""
-        if model.state_format != self.model.state_format:
-            raise ModelError(
-                f"model {model.version} was not trained from {self.model.version}, "
-                "so it cannot read its state: run `graphtide rebuild`"
-            )
+        """Carry on with any other model. It keeps the facts, and what weights of its own lineage learned."""
         self.model = model
-        if self.beliefs and model.beliefs:
-            self.beliefs.switch(model.beliefs)
+        self.state.take_over(_reader(model))
+        self.beliefs = BeliefEngine(model.beliefs, state=self.state) if model.beliefs else None
+
+    @contextmanager
+    def lent_to(self, model: Model) -> Iterator["Engine"]:
+        """An engine for `model` on this state. What it does there is undone afterwards."""
+        with snapshots.borrowed(self.state):
+            yield Engine(model, self.outputs, state=self.state)
 
     def summaries(self) -> dict[int, bytes]:
         """News of this shard's entities since the last call, for each other shard. Changes no state."""
-        beliefs = self.beliefs.summaries() if self.beliefs else {}
-        return bundle(graph=self._outbox.collect(self.state), beliefs=beliefs)
+        beliefs = belief_mirrors.collect(self.state) if self.beliefs else {}
+        return mirrors.bundle(graph=self._outbox.collect(), beliefs=beliefs)
 
     def absorb(self, payload: bytes) -> None:
         """Refresh mirrors from another shard's `summaries`."""
-        parts = unbundle(payload)
+        parts = mirrors.unbundle(payload)
+        before = self.state.nodes.size
         if "graph" in parts:
-            absorb(self.state, parts["graph"])
-        if self.beliefs and "beliefs" in parts:
-            self.beliefs.absorb(parts["beliefs"])
+            mirrors.absorb(self.state, upgraded_summaries(self.state, "graph", parts["graph"]))
+        if self.beliefs and GROUP in parts:
+            belief_mirrors.absorb(self.beliefs.view, upgraded_summaries(self.state, GROUP, parts[GROUP]))
+        eviction.spend(self.state, self.state.nodes.size - before, self._farewell)
+
+    def erase(self, entity: Entity) -> list[Entity]:
+        """Removes an entity with its pairs, labels and transient entities. Returns all that went."""
+        return erasure.erase(self.state, entity, self._farewell)
+
+    def entities_hashed_to(self, digest: int) -> list[Entity]:
+        """Those whose names have this hash, of `graphtide.state.ownership.digests`."""
+        return erasure.entities_hashed_to(self.state, digest)
 
     def sizes(self) -> dict[str, int]:
-        return self.state.sizes() | (self.beliefs.sizes() if self.beliefs else {})
+        return self.state.sizes()
 
-    def snapshot(self) -> dict[str, np.ndarray]:
+    def snapshot(self) -> Arrays:
         """Copies of all state."""
-        header = {"format": np.array([STATE_FORMAT]), "layout": _text(self.model.state_format)}
-        return header | self.state.snapshot() | (self.beliefs.snapshot() if self.beliefs else {})
+        return snapshots.snapshot(self.state)
 
     @classmethod
     def restore(
-        cls, model: Model, arrays: dict[str, np.ndarray], outputs: Outputs = Outputs(),
-        capacity: Capacity = Capacity(), shard: Shard = Shard(),
-    ) -> "Engine":  # fmt: skip
-        if arrays["format"][0] > STATE_FORMAT:
+        cls,
+        model: Model,
+        arrays: Arrays,
+        outputs: Outputs = Outputs(),
+        capacity: Capacity = Capacity(),
+        shard: Shard = Shard(),
+    ) -> "Engine":
+        """Any model can take over a snapshot, but one of format 1 or 2 must first open under its own."""
+        format_ = arrays["format"][0]
+        if format_ > snapshots.FORMAT:
+            raise ModelError(f"the snapshot has format {format_}, from a later graphtide: upgrade")
+        if format_ == snapshots.FORMAT:
+            state = State(_reader(model), capacity, shard)
+            snapshots.load(state, arrays)
+            return cls(model, outputs, state=state)
+        if arrays["layout"].tobytes().decode() != model.design.lineage:
             raise ModelError(
-                f"the snapshot has format {arrays['format'][0]}, from a later graphtide: upgrade"
+                f"a snapshot of format {format_} opens only under the model that wrote it, which "
+                f"{model.version} is not: restore it with that one, and then switch"
             )
-        if not np.array_equal(arrays["layout"], _text(model.state_format)):
-            raise ModelError(f"model {model.version} cannot read this snapshot: run `graphtide rebuild`")
-        if arrays["format"][0] == 1:
-            arrays = state_from_1(arrays)
         engine = cls(model, outputs, capacity, shard)
-        engine.state = GraphState.restore(model.design.layout, arrays)
-        if model.beliefs:
-            engine.beliefs = BeliefEngine.restore(model.beliefs, arrays, capacity, shard)
+        load_old_snapshot(engine.state, arrays, model.beliefs.layout if model.beliefs else None)
+        return engine
+
+    @classmethod
+    def resharded(
+        cls, model: Model, engines: Sequence["Engine"], outputs: Outputs, capacity: Capacity, shard: Shard
+    ) -> "Engine":
+        """A shard of another count, from all the shards of this one, which have applied the same events."""
+        parts = [
+            each
+            if each.model.version == model.version
+            else cls.restore(model, each.snapshot(), shard=each.shard)
+            for each in engines
+        ]
+        engine = cls(model, outputs, capacity, shard)
+        resharding.join(engine.state, [part.state for part in parts])
+        if engine.beliefs:
+            recount(engine.beliefs.view)
+            belief_mirrors.reassign(engine.state)
+        resharding.cut(engine.state, engine._farewell)
         return engine
 
 
-def _text(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode(), np.uint8)
+def _reader(model: Model) -> Reader:
+    return Reader(model.design.layout, model.design.lineage, targets_of(model.beliefs))

@@ -13,10 +13,11 @@ from torch import nn
 from graphtide.beliefs.model import BeliefModel, untrained
 from graphtide.config.ontology import Ontology
 from graphtide.events.design import Design
+from graphtide.events.inputs import feature_names
 from graphtide.events.network import Network
+from graphtide.features.layout import Layout
 from graphtide.model_file import FORMAT, HEADER, ModelError, opened, read_model
-from graphtide.state.layout import Layout
-from graphtide.upgrades import weights_from_1
+from graphtide.upgrades.models import upgraded_model
 
 
 class Model:
@@ -39,7 +40,7 @@ class Model:
     def untrained(cls, ontology: Ontology | None = None) -> "Model":
         """The same in every process, so that workers that start without a model agree."""
         ontology = ontology or Ontology()
-        design = Design(layout=Layout.declared_by(ontology))
+        design = Design(layout=Layout.declared_by(ontology)).from_seed(0)
         return cls(Network.seeded(design, 0), ontology, beliefs=untrained(ontology))
 
     @property
@@ -54,12 +55,9 @@ class Model:
     def version(self) -> str:
         return self._earlier_version or _digest(self.to_bytes())
 
-    @cached_property
+    @property
     def state_format(self) -> str:
-        """Equal for models that can take over each other's state."""
-        beliefs = self.beliefs.state_format if self.beliefs else ""
-        shapes = self.design.model_dump_json(include={"preset", "layout"})
-        return _digest((shapes + beliefs + self.design.lineage).encode())
+        return ""
 
     def is_finite(self) -> bool:
         return all(bool(tensor.isfinite().all()) for tensor in self._modules().state_dict().values())
@@ -72,6 +70,7 @@ class Model:
             "format": FORMAT,
             "earlier_version": self._earlier_version,
             "design": self.design.model_dump(mode="json"),
+            "features": feature_names(self.design),
             "ontology": self.ontology.model_dump(mode="json"),
             "learning_curve": self.learning_curve,
             "beliefs": self.beliefs.spec() if self.beliefs else None,
@@ -83,13 +82,11 @@ class Model:
     @classmethod
     def from_bytes(cls, data: bytes, origin: str = "the stored model") -> "Model":
         with opened(data, origin) as (header, tensors):
+            header, tensors = upgraded_model(header, tensors, _digest(data))
             ontology = Ontology.model_validate(header["ontology"])
             network = Network.seeded(Design.model_validate(header["design"]), 0)
             beliefs = BeliefModel.from_spec(header["beliefs"]) if header["beliefs"] else None
             model = cls(network, ontology, header["learning_curve"], beliefs)
-            if header["format"] == 1:
-                tensors = weights_from_1(tensors, network.design.uses_history)
-                header["earlier_version"] = _digest(data)
             model._earlier_version = header["earlier_version"]
             model._modules().load_state_dict({name: torch.tensor(each) for name, each in tensors.items()})
         return model

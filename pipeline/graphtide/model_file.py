@@ -12,7 +12,7 @@ import safetensors.numpy
 from graphtide.config.ontology import Ontology
 from graphtide_schemas.errors import GraphtideError
 
-FORMAT = 2
+FORMAT = 3
 HEADER = "header"
 
 

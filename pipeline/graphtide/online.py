@@ -6,14 +6,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from graphtide.config.ontology import Ontology
 from graphtide.config.options import Capacity
 from graphtide.engine import Engine
 from graphtide.events.network import Network
 from graphtide.model import Model
 from graphtide.model_file import ModelError
+from graphtide.tables.arrow import entity_names, entity_of, name_of, to_numpy
+from graphtide.tables.names import digests
 from graphtide.training import TrainingError, TrainingSettings, held_out_loss, train
+from graphtide.training.extending import lacks_something, with_new_attributes, with_new_beliefs
 from graphtide_schemas.columns import EVENTS
+from graphtide_schemas.kinds import Entity
 
 FORMAT = 1
 _ENGINE = "engine."
@@ -48,6 +54,8 @@ class OnlineTrainer:
         self.live_loss: float | None = None
         self.last_report: dict[str, Any] = {}
         self._base = Engine(live, capacity=capacity)
+        self._ontology = live.ontology
+        self._rounds = 0
         self._window: list[pa.RecordBatch] = []
         # Positions in the stream: the window's first row, the first never learned from, the end at the last
         # round, and the end.
@@ -70,11 +78,14 @@ class OnlineTrainer:
             self._trim()
 
     def set_live(self, model: Model) -> None:
-        """Follows a switch, promotion or rollback. A model that cannot read the graph starts an empty one."""
-        if model.state_format == self.live.state_format:
-            self._base.switch(model)
-        else:
-            self._base = Engine(model, capacity=self._base.capacity)
+        """Follows a switch, promotion or rollback."""
+        self._base.switch(model)
+        self.extend(model.ontology)
+
+    def extend(self, ontology: Ontology) -> None:
+        """Later candidates have this ontology's targets and classes, if it adds to the one that they had."""
+        if not ontology.conflicts_with(self._ontology) or self._ontology.conflicts_with(self.live.ontology):
+            self._ontology = ontology
 
     def learn(self) -> Model | None:
         """One round. Returns a candidate that is finite and beat the live model, but does not adopt it."""
@@ -82,40 +93,87 @@ class OnlineTrainer:
         held_out = min((self._seen - max(self._last_round, self._first)) // _HELD_OUT, _MOST_SCORED)
         if not held_out:
             return None
-        known, end = max(self._learned - self._first, 0), len(window) - held_out
-        self._learned, self._last_round = self._first + end, self._seen
-        engine = Engine.restore(self.live, self._base.snapshot(), capacity=self._base.capacity)
-        self._score_and_apply(engine, window.slice(0, end), known)
-        candidate = self._train(window.slice(0, end))
+        taught = window.slice(0, len(window) - held_out)
+        self._score_new_rows(taught, max(self._learned - self._first, 0))
+        self._learned = self._first + len(taught)
+        self._last_round = self._seen
         self.last_report = {"events": self._seen, "held_out": held_out, "live": self.live.version}
+
+        rival = with_new_attributes(self.live, self._ontology, taught)
+        start = self._starting_model(rival, taught)
+        candidate = self._train(start, taught)
         if candidate is None or not candidate.is_finite():
             return None
-        rivals = {"live_loss": _on_equal_terms(self.live, candidate), "candidate_loss": candidate}
-        losses = {
-            name: held_out_loss(model, engine, window.slice(end), self._seen)
-            for name, model in rivals.items()
+        # Only what both have learned can be compared. Beliefs that have learned nothing are no rival.
+        targets = _trained_targets(self.live) or None
+        rivals = {
+            "live_loss": _on_equal_terms(rival if targets else start, candidate),
+            "candidate_loss": candidate,
         }
-        self.last_report |= {name: loss for name, loss in losses.items() if math.isfinite(loss)}
+        for name, model in rivals.items():
+            loss = self._loss(
+                model, taught, window.slice(len(taught)), targets if start is not rival else None
+            )
+            if math.isfinite(loss):
+                self.last_report[name] = loss
         wins = self.last_report.get("candidate_loss", math.inf) < self.last_report.get("live_loss", math.inf)
         return candidate if wins else None
 
-    def _score_and_apply(self, engine: Engine, rows: pa.RecordBatch, known: int) -> None:
-        """Sets `live_loss` from the rows after the first `known`."""
-        engine.replay(rows.slice(0, known))
-        if self.live.trained:
-            loss = held_out_loss(self.live, engine, rows.slice(known), self._seen)
-            self.live_loss = loss if math.isfinite(loss) else None
-        engine.replay(rows.slice(known))
+    def _starting_model(self, model: Model, rows: pa.RecordBatch) -> Model:
+        """Beliefs that lack something start afresh, in every other round if the old ones are trained."""
+        self._rounds += 1
+        may_restart = self._rounds % 2 or not _trained_targets(model)
+        if may_restart and lacks_something(model.beliefs, model.ontology, rows):
+            return with_new_beliefs(model, rows, self.settings.seed + self._seen)
+        return model
 
-    def _train(self, rows: pa.RecordBatch) -> Model | None:
+    def _score_new_rows(self, rows: pa.RecordBatch, known: int) -> None:
+        """Sets `live_loss` from the rows after the first `known`."""
+        if self.live.trained:
+            loss = self._loss(self.live, rows.slice(0, known), rows.slice(known))
+            self.live_loss = loss if math.isfinite(loss) else None
+
+    def _loss(
+        self, model: Model, before: pa.RecordBatch, rows: pa.RecordBatch, targets: set[str] | None = None
+    ) -> float:
+        with self._base.lent_to(model) as engine:
+            engine.replay(before)
+            return held_out_loss(engine, rows, self._seen, targets)
+
+    def _train(self, start: Model, rows: pa.RecordBatch) -> Model | None:
         settings = TrainingSettings(seed=self.settings.seed + self._seen, effort=self.settings.effort)
         validation_from = len(rows) - len(rows) // _VALIDATION
         try:
-            return train(
-                rows, self.live.ontology, settings, validation_from=validation_from, start=self._base
-            )
+            with self._base.lent_to(start) as engine:
+                return train(rows, start.ontology, settings, validation_from=validation_from, start=engine)
         except TrainingError:  # nothing to learn from yet, such as a start graph alone
             return None
+
+    def erase(self, entity: Entity) -> list[Entity]:
+        """Removes an entity from the graph and the window, with its events. Returns all that went."""
+        rows = self._rows()
+        members = rows["participants"].flatten()
+        names = entity_names(members)
+        row_of = rows["participants"].value_parent_indices().to_numpy()
+        its_rows = row_of[to_numpy(pc.equal(names, name_of(entity)))]
+        transient = pc.is_in(members.field("type"), pa.array(self.live.design.layout.transient, pa.string()))
+        met = names.filter(to_numpy(transient) & np.isin(row_of, its_rows)).to_pylist()
+        erased = list(dict.fromkeys([entity, *self._base.erase(entity), *map(entity_of, met)]))
+
+        gone = np.zeros(len(rows), bool)
+        gone[row_of[to_numpy(pc.is_in(names, pa.array(map(name_of, erased), pa.string())))]] = True
+        self._window = [rows.filter(~gone)]
+        # The window's end stays where it is in the stream.
+        self._learned += int(np.count_nonzero(gone[max(self._learned - self._first, 0) :]))
+        self._last_round += int(np.count_nonzero(gone[max(self._last_round - self._first, 0) :]))
+        self._first += int(np.count_nonzero(gone))
+        return erased
+
+    def entities_hashed_to(self, digest: int) -> list[Entity]:
+        """Those in the graph or the window whose names have this hash."""
+        names = entity_names(self._rows()["participants"].flatten())
+        in_window = map(entity_of, names.filter(digests(names) == digest).unique().to_pylist())
+        return list(dict.fromkeys([*self._base.entities_hashed_to(digest), *in_window]))
 
     def _trim(self) -> pa.RecordBatch:
         """Moves what is too old for the window into the graph, and returns the window."""
@@ -132,6 +190,7 @@ class OnlineTrainer:
         return {
             "format": np.array([FORMAT]),
             "positions": np.array([self._first, self._learned, self._last_round, self._seen]),
+            "rounds": np.array([self._rounds]),
             "window": np.frombuffer(self._rows().serialize(), np.uint8),
             **{_ENGINE + name: array for name, array in self._base.snapshot().items()},
         }
@@ -156,7 +215,16 @@ class OnlineTrainer:
         trainer._window = [pa.ipc.read_record_batch(pa.py_buffer(arrays["window"]), EVENTS)]
         trainer._window[0].validate(full=True)
         trainer._first, trainer._learned, trainer._last_round, trainer._seen = arrays["positions"].tolist()
+        trainer._rounds = int(arrays.get("rounds", [0])[0])
         return trainer
+
+
+def _trained_targets(model: Model) -> set[str]:
+    if model.beliefs is None:
+        return set()
+    layout = model.beliefs.layout
+    heads = zip(layout.heads, model.beliefs.estimators, strict=True)
+    return {layout.targets[head.target][0] for head, estimator in heads if estimator.trained}
 
 
 def _on_equal_terms(live: Model, candidate: Model) -> Model:

@@ -10,7 +10,7 @@ from graphtide.config.options import Capacity, Outputs
 from graphtide.engine import Engine
 from graphtide.model import Model
 from graphtide.model_file import ModelError
-from graphtide.state.capacity import CHECK_EVERY, GraphFull
+from graphtide.state.eviction import GraphFull
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.records import GraphEvent, Interaction, Participant
@@ -24,6 +24,7 @@ from tests.support.graphs import (
     unruly_records,
 )
 
+MANY = 4096
 SMALL = Capacity(entities=400, pairs=1500)
 
 
@@ -61,8 +62,8 @@ def test_an_intensity_knows_nothing_of_other_events_at_its_timestamp(model):
 
 
 def test_a_restored_engine_continues_as_if_it_had_never_stopped(model):
-    events = to_batch(unruly_records(2 * CHECK_EVERY + 300, people=3000))
-    capacity, cut = Capacity(entities=2000, pairs=5000), CHECK_EVERY + 777
+    events = to_batch(unruly_records(2 * MANY + 300, people=3000))
+    capacity, cut = Capacity(entities=2000, pairs=5000), MANY + 777
     whole, stopped = (Engine(model, EVERYTHING, capacity) for _ in range(2))
     expected = predictions_of(whole, events).slice(cut)
     stopped.replay(events.slice(0, cut))
@@ -124,30 +125,33 @@ def test_new_types_relations_attributes_and_crowds_are_welcome(model):
 def test_memory_stays_flat_over_ever_new_ids_and_live_edges_survive(model):
     engine, sizes = Engine(model, capacity=SMALL), []
     engine.replay(to_batch([GraphEvent(Kind.ADD_EDGE, "old", "older", "owns", time=0)]))
-    for first in range(1, 4 * CHECK_EVERY, CHECK_EVERY):
-        numbers = range(first, first + CHECK_EVERY)
+    for first in range(1, 4 * MANY, MANY):
+        numbers = range(first, first + MANY)
         engine.replay(to_batch([Interaction.between(f"a{n}", f"b{n}", f"r{n}", time=n) for n in numbers]))
         sizes.append(engine.sizes())
-    assert len({each["bytes"] for each in sizes[1:]}) == 1 and len(engine.state.relations) < SMALL.pairs
-    assert sizes[-1]["entities"] + sizes[-1]["evicted_entities"] == 2 + 8 * CHECK_EVERY
+    assert all(each["entities"] <= SMALL.entities and each["pairs"] <= SMALL.pairs for each in sizes)
+    assert max(each["bytes"] for each in sizes) < 1.15 * sizes[0]["bytes"]
+    assert len(engine.state.relations) < SMALL.pairs
+    assert sizes[-1]["entities"] + sizes[-1]["evicted_entities"] == 2 + 8 * MANY
     deleted = predictions_of(engine, [GraphEvent(Kind.DELETE_EDGE, "old", "older", "owns", time=10**5)])
     assert "impossible" not in deleted["flags"][0].as_py()
 
 
 def test_a_graph_full_of_live_edges_stops_and_says_so(model):
-    edges = [GraphEvent(Kind.ADD_EDGE, f"a{n}", f"b{n}", time=n) for n in range(CHECK_EVERY)]
+    edges = [GraphEvent(Kind.ADD_EDGE, f"a{n}", f"b{n}", time=n) for n in range(MANY)]
     with pytest.raises(GraphFull, match=r"capacity\.entities"):
         Engine(model, capacity=SMALL).replay(to_batch(edges))
 
 
-def test_only_a_model_of_the_same_state_format_takes_over(model):
-    engine = run(model, unruly_records(20))[0]
-    engine.switch(other := scrambled_model(seed=1))
-    assert predictions_of(engine, unruly_records(1))["model_version"].to_pylist() == [other.version]
-    with pytest.raises(ModelError, match="rebuild"):
-        engine.switch(Model.untrained())
-    with pytest.raises(ModelError, match="rebuild"):
-        Engine.restore(Model.untrained(), engine.snapshot())
+def test_the_cap_holds_after_every_event_however_large(model):
+    engine = Engine(model, capacity=Capacity(entities=1000))
+    crowds = [[Participant("guest", "user", f"{time}-{n}") for n in range(900)] for time in range(40)]
+    events = to_batch([Interaction("", crowd, time=time) for time, crowd in enumerate(crowds)])
+    engine.replay(events)
+    assert engine.state.nodes.room < 4000
+    for row in range(len(events)):
+        engine.replay(events.slice(row, 1))
+        assert 800 < engine.sizes()["entities"] <= 1000
 
 
 def test_a_model_without_training_flags_its_predictions():

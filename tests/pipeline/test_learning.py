@@ -12,7 +12,6 @@ from graphtide.evaluation import fit, measure
 from graphtide.events.probe import Items
 from graphtide.simulate import RATES, known_rates
 from graphtide.simulate.rates import MEAN_LEVEL
-from graphtide.state.entities import entity_of
 from graphtide.training import TrainingError, TrainingSettings, train
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import MICROSECONDS, Entity, Kind
@@ -52,7 +51,7 @@ def anchors(events):
 
 
 def living(engine, group):
-    entities = map(entity_of, engine.state.names.names[engine.state.alive()])
+    entities = map(engine.state.entity_at, engine.state.alive().nonzero()[0])
     return [entity for entity in entities if entity.type == group]
 
 
@@ -114,7 +113,7 @@ def test_a_threshold_alerts_at_the_rate_that_it_states(predictions):
 def test_a_flood_is_an_alert_that_keeps_rising_and_gives_its_reasons(model, engine, world):
     engine = Engine.restore(model, engine.snapshot())
     now, (source, *_), (target, *_) = (
-        engine.state.timeline.now / MICROSECONDS,
+        engine.state.clock.now / MICROSECONDS,
         living(engine, "slow"),
         living(engine, "fast"),
     )
@@ -139,7 +138,7 @@ def test_a_scan_is_named_as_first_contacts_that_were_never_answered():
 
 def test_a_wild_attribute_is_named_as_the_reason(model, engine):
     engine = Engine.restore(model, engine.snapshot())
-    time = engine.state.timeline.now / MICROSECONDS + 1
+    time = engine.state.clock.now / MICROSECONDS + 1
     wild = GraphEvent(Kind.UPDATE_NODE, living(engine, "slow")[0], attributes={"level": 40.0}, time=time)
     (prediction,) = predictions_of(engine, [wild]).to_pylist()
     assert prediction["anomaly"] > 0.99 and prediction["reasons"][0].startswith("level is")

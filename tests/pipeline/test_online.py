@@ -59,7 +59,7 @@ def test_the_judging_events_are_new_to_both_models(monkeypatch):
     trained_on, judged_on = [], []
     monkeypatch.setattr(online, "train", lambda rows, *_, **__: trained_on.append(rows) or early_model())
     monkeypatch.setattr(
-        online, "held_out_loss", lambda model, engine, rows, seed: judged_on.append(rows) or 1.0
+        online, "held_out_loss", lambda engine, rows, seed, targets: judged_on.append(rows) or 1.0
     )
     follow(OnlineTrainer(early_model(), SETTINGS), stream())
     assert len(trained_on) == 6

@@ -8,13 +8,14 @@ import pytest
 
 from graphtide.config.options import Capacity, Shard
 from graphtide.engine import Engine
+from graphtide.features.counters import ALIVE, DEGREE, RECEIVED, SENT
+from graphtide.features.graph import STREAM
 from graphtide.model import Model
-from graphtide.state import summaries
-from graphtide.state.entities import entity_names
-from graphtide.state.history import ALIVE, DEGREE, LATEST, RECEIVED, SENT, TOTAL
+from graphtide.state import mirrors
 from graphtide.state.overhearing import ANNOUNCED_PER_SECOND, announced, overheard
 from graphtide.state.ownership import owners
-from graphtide.state.state import STREAM
+from graphtide.tables.arrow import entity_names
+from graphtide.tables.records import LATEST, TOTAL
 from graphtide.training import TrainingSettings, train
 from tests.support.streams import habitual_rows, rows_as_events
 
@@ -123,18 +124,20 @@ def test_news_from_ahead_of_the_clock_leaves_predictions_finite_and_on_time():
 
 
 def test_news_is_bounded_and_other_shards_edges_pin_no_mirror():
-    names, (local, friend) = owned_by(0, 1000), owned_by(1, 2)
+    names, (local, *friends) = owned_by(0, 1000), owned_by(1, 100)
     edges = rows_as_events([("add_edge", *names[row : row + 2], row) for row in range(999)], COLUMNS).slice(0)
     sender, receiver = (
         Engine(Model.untrained(), shard=Shard(0, SHARDS)),
-        cluster(Model.untrained(), capacity=Capacity(entities=16))[1],
+        cluster(Model.untrained(), capacity=Capacity(entities=80))[1],
     )
     sender.replay(edges)
     receiver.absorb(sender.summaries()[1])
-    assert receiver.sizes()["entities"] == summaries.LATEST_ACTIVE
+    assert receiver.sizes()["entities"] == mirrors.LATEST_ACTIVE
     assert records(receiver, edges)[-2:, DEGREE].tolist() == [2, 1]
-    receiver.replay(rows_as_events([(local, friend, 1000 + time) for time in range(4096)]).slice(0))
-    assert receiver.sizes()["entities"] <= 16
+    receiver.replay(
+        rows_as_events([(local, friend, 1000 + time) for time, friend in enumerate(friends)]).slice(0)
+    )
+    assert receiver.sizes()["entities"] <= 80 and not records(receiver, edges).any()
 
 
 def test_only_so_many_events_a_second_are_announced():

@@ -8,8 +8,11 @@ import pyarrow as pa
 import torch
 
 from graphtide.beliefs import BeliefEngine, BeliefModel, BeliefOptions, configure
-from graphtide.beliefs.layout import Layout
+from graphtide.beliefs.layout import BeliefLayout
 from graphtide.config.ontology import Ontology
+from graphtide.engine import Engine
+from graphtide.model import Model
+from graphtide.state.snapshots import snapshot
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Entity
 from graphtide_schemas.queries import Query, Question
@@ -103,7 +106,7 @@ def payment_records(count, seed=0, shops=150, report_genuine=True):
 
 
 def scrambled_model(preset="full", seed=0):
-    model = BeliefModel(Layout.fit(to_batch(labelled_records(400)), ONTOLOGY, preset), seed)
+    model = BeliefModel(BeliefLayout.fit(to_batch(labelled_records(400)), ONTOLOGY, preset), seed)
     generator = torch.Generator().manual_seed(seed)
     for name, weights in model.named_parameters():
         weights.data += (0.02 if "readout" in name else 0.2) * torch.randn(weights.shape, generator=generator)
@@ -114,6 +117,16 @@ def engine_after(model, records, *settings):
     engine = BeliefEngine(model, *settings)
     engine.replay(to_batch(records))
     return engine
+
+
+def whole_engine(model, **settings):
+    """With an event model too, for what only an `Engine` does: snapshots and summaries."""
+    ontology = model.layout.ontology
+    return Engine(Model(Model.untrained(ontology).network, ontology, beliefs=model), **settings)
+
+
+def stored(engine):
+    return snapshot(engine.state)
 
 
 def beliefs_of(engine, events, size=4096):
@@ -140,6 +153,27 @@ def ask(engine, entity, target="", top=10):
 
 def chance(engine, entity, name):
     return next(each.score for each in ask(engine, entity, top=0).ranked if each.name == name)
+
+
+def assert_counts_are_votes(view):
+    """A plain recount from the labels and links. A mirror's counts are its owner's."""
+    entities, lasting = view.entities, view.lasting
+    expected = np.zeros_like(lasting.counts)
+    for slot in np.flatnonzero(entities.labelled):
+        links = [
+            (*link, 1.0, entities.met[slot])
+            for link in zip(entities.links[slot], entities.link_lives[slot], strict=True)
+        ]
+        if (row := view.lasting_row(slot)) >= 0:
+            columns = lasting.links, lasting.link_lives, lasting.link_weights, lasting.link_times
+            links = zip(*(column[row, : lasting.degree[row]] for column in columns), strict=True)
+        for far, life, weight, time in links:
+            if far and lasting.life[far] == life:
+                votes = [*np.exp((time - lasting.clock[far]) / view.rules.scales), weight, 1]
+                expected[far] += np.outer(votes, entities.labels[slot])
+    own = ~lasting.summarised
+    assert np.abs(expected[own]).sum() > 100
+    np.testing.assert_allclose(lasting.counts[own], expected[own], atol=1e-9)
 
 
 def assert_same_state(first, second, tolerance=0.0):

@@ -8,13 +8,14 @@ import math
 
 import numpy as np
 
+from graphtide.beliefs.columns import Lasting
 from graphtide.beliefs.layout import NONE
-from graphtide.beliefs.tables import FIXED_MARKS, MARKS_A_NUMBER, SPANS, Lasting, Rules
+from graphtide.beliefs.rules import FIXED_MARKS, MARKS_A_NUMBER, SPANS, Rules
 from graphtide.compiled.kernels import inner, kernel
 from graphtide_schemas.kinds import MICROSECONDS
 
 DAY = 86_400 * MICROSECONDS
-COUNT, NOVELTY, SIZE, GAP, DAY_CYCLE = 0, 1, 2, 3, 4
+COUNT, NOVELTY, SIZE, GAP, DAY_SINE, DAY_COSINE, HALF_DAY_SINE, HALF_DAY_COSINE = range(FIXED_MARKS)
 RECENTLY, EVER = 0, 1
 LEAST_VARIANCE = 1e-3
 
@@ -88,6 +89,9 @@ def write_profile(rules: Rules, activity: np.ndarray, age: int, profile: np.ndar
 
 
 @kernel
-def profile_of(rules: Rules, activity: np.ndarray, age: int, profile: np.ndarray) -> None:
-    """`write_profile`, for callers in Python."""
-    write_profile(rules, activity, age, profile)
+def write_profiles(rules: Rules, activity: np.ndarray, ages: np.ndarray, profiles: np.ndarray) -> None:
+    """`write_profile` for each row. One with no past keeps a blank profile."""
+    for row in range(len(ages)):
+        profiles[row] = 0
+        if activity[row, EVER, COUNT] > 0:
+            write_profile(rules, activity[row], ages[row], profiles[row])

@@ -6,20 +6,34 @@ from typing import NamedTuple
 import numpy as np
 
 from graphtide.beliefs import activity
-from graphtide.beliefs.counts import link, set_label
-from graphtide.beliefs.frames import Frame
+from graphtide.beliefs.columns import Entities, Lasting
+from graphtide.beliefs.counts import (
+    EDGE,
+    INTERACTED,
+    Contact,
+    cut_edge,
+    lasting_row,
+    link,
+    note_change,
+    set_label,
+)
+from graphtide.beliefs.frames import LOOK, Frame
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.readings import read
-from graphtide.beliefs.tables import RECENT, SPANS, Entities, Lasting, Rules
+from graphtide.beliefs.rules import RECENT, SPANS, Rules
 from graphtide.compiled.kernels import inlined, inner, kernel
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
 ALL_PAIRS_UP_TO = 9
 MIRROR_BITS = 63
-LOOK = -1  # a kind of row that changes nothing, so that queries share this compiled loop
 _RING = (ALL_PAIRS_UP_TO - 1) // 2
-_LABEL, _DELETE_NODE, _DELETE_EDGE = int(Kind.LABEL), int(Kind.DELETE_NODE), int(Kind.DELETE_EDGE)
-_ADD_NODE, _UPDATE_NODE = int(Kind.ADD_NODE), int(Kind.UPDATE_NODE)
+_LABEL = int(Kind.LABEL)
+_ADD_NODE = int(Kind.ADD_NODE)
+_UPDATE_NODE = int(Kind.UPDATE_NODE)
+_DELETE_NODE = int(Kind.DELETE_NODE)
+_ADD_EDGE = int(Kind.ADD_EDGE)
+_DELETE_EDGE = int(Kind.DELETE_EDGE)
+_INTERACTION = int(Kind.INTERACTION)
 
 
 class Notes(NamedTuple):
@@ -39,23 +53,27 @@ class Notes(NamedTuple):
 
 @kernel
 def advance(
-    rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, seen: int, notes: Notes
+    rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, shards: int, notes: Notes
 ) -> None:
     for row in range(len(frame.kind)):
         kind, first, end = frame.kind[row], frame.offsets[row], frame.offsets[row + 1]
         if first == end or frame.slot[first] == NONE:
             continue
         for member in range(first, first if kind == LOOK else end):
-            entities.touched[frame.slot[member]] = seen + row + 1
+            entities.unsaved[frame.slot[member]] = True
+            lasting.unsaved[entities.node[frame.slot[member]]] = True
         if kind in (_LABEL, _DELETE_NODE):
             set_label(rules, entities, lasting, frame.slot[first], frame.target[row], frame.label[row])
             if kind == _DELETE_NODE:
                 _forget(entities, lasting, frame.slot[first])
-        elif kind != _DELETE_EDGE and kind != LOOK:
+        elif kind == _DELETE_EDGE:
+            cut_edge(rules, entities, lasting, frame.slot[first], frame.slot[first + 1])
+            cut_edge(rules, entities, lasting, frame.slot[first + 1], frame.slot[first])
+        elif kind != LOOK:
             for member in range(first, end):
                 _describe(rules, entities, lasting, frame, member, notes)
             if kind != _ADD_NODE and kind != _UPDATE_NODE:
-                _meet(rules, entities, lasting, frame, row, notes)
+                _meet(rules, entities, lasting, frame, row, shards, notes)
         for member in range(first, end):
             if notes.reading[member] != NONE:
                 reading = notes.readings[notes.reading[member]]
@@ -87,30 +105,32 @@ def _describe(
         notes.elapsed[member, 1] = _lap(entities.updated[slot], rules.lanes, frame.time[row])
         for column in range(2 * width):
             notes.attributes[member, column] = entities.attributes[slot, column]
-    if entities.lasting[slot] != NONE:
-        lasting.dirty[entities.lasting[slot]] = True
+    if not entities.transient[slot]:
+        note_change(lasting, entities.node[slot])
 
 
 @inlined
-def _meet(rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, row: int, notes: Notes) -> None:
+def _meet(
+    rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, row: int, shards: int, notes: Notes
+) -> None:
     first, end, time = frame.offsets[row], frame.offsets[row + 1], frame.time[row]
-    shards = 0
+    owners = 0
     for member in range(first, end):
         slot, seat = frame.slot[member], frame.seat[member]
-        shards |= 1 << entities.home[slot] % MIRROR_BITS
+        owners |= 1 << entities.digest[slot] % shards % MIRROR_BITS
         if seat != NONE:
             notes.elapsed[member, 0] = _lap(entities.updated[slot], rules.lane[seat], time)
         for column in range(notes.labels.shape[1]):
             notes.labels[member, column] = entities.labels[slot, column]
-        if entities.lasting[slot] != NONE:
-            notes.gap[member] = activity.age_to(rules, lasting, entities.lasting[slot], time)
-        elif not entities.links[slot, 0]:
+        if not entities.transient[slot]:
+            notes.gap[member] = activity.age_to(rules, lasting, entities.node[slot], time)
+        elif not entities.met[slot]:
             entities.met[slot] = time
     for member in range(first, end):
         novelty = _link_member(rules, entities, lasting, frame, member)
-        own = entities.lasting[frame.slot[member]]
+        own = lasting_row(entities, frame.slot[member])
         if own != NONE:
-            lasting.mirrors[own] |= shards
+            lasting.mirrors[own] |= owners
             _record(rules, lasting, frame, member, own, novelty, notes)
 
 
@@ -124,14 +144,14 @@ def _link_member(rules: Rules, entities: Entities, lasting: Lasting, frame: Fram
     first, leads = frame.offsets[row], frame.leads[row]
     size = frame.offsets[row + 1] - first
     to_all = size - leads <= ALL_PAIRS_UP_TO or member - first < leads
-    weight, new = 1 / max(size - 1, 1), 0
+    holds = INTERACTED if frame.kind[row] == _INTERACTION else EDGE * (frame.kind[row] == _ADD_EDGE)
+    contact = Contact(frame.time[row], 1 / max(size - 1, 1), holds)
+    new = 0
     for step in range(size if to_all else leads + ALL_PAIRS_UP_TO):
         other = step
         if not to_all and step >= leads:
             other = leads + (member - first - 2 * leads + step - _RING) % (size - leads)
-        new += link(
-            rules, entities, lasting, frame.slot[member], frame.slot[first + other], weight, frame.time[row]
-        )
+        new += link(rules, entities, lasting, frame.slot[member], frame.slot[first + other], contact)
     return new
 
 
@@ -140,18 +160,26 @@ def _record(
     rules: Rules, lasting: Lasting, frame: Frame, member: int, own: int, novelty: int, notes: Notes
 ) -> None:
     row, place = frame.row[member], lasting.meetings[own] % RECENT
-    first, size, time = frame.offsets[row], frame.offsets[row + 1] - frame.offsets[row], frame.time[row]
+    first = frame.offsets[row]
+    size = frame.offsets[row + 1] - first
     lasting.meetings[own] += 1
     notes.recent[member] = place
-    lasting.recent[own, place, 0], lasting.recent[own, place, 1] = time, frame.seat[member]
-    lasting.recent[own, place, 2] = frame.slot[first + (member - first + 1) % size] + 1
-    marks, totals = lasting.recent_marks[own, place], lasting.activity[own]
-    marks[activity.COUNT], marks[activity.NOVELTY] = 1, novelty
-    marks[activity.SIZE], marks[activity.GAP] = math.log(size), math.log(1 + notes.gap[member])
-    angle, cycle = 2 * math.pi * (time % activity.DAY) / activity.DAY, activity.DAY_CYCLE
-    sine, cosine = math.sin(angle), math.cos(angle)
-    marks[cycle], marks[cycle + 1] = sine, cosine
-    marks[cycle + 2], marks[cycle + 3] = 2 * sine * cosine, cosine * cosine - sine * sine
+    lasting.recent_times[own, place] = frame.time[row]
+    lasting.recent_seats[own, place] = frame.seat[member] + 1
+    lasting.recent_partners[own, place] = frame.slot[first + (member - first + 1) % size]
+    marks = lasting.recent_marks[own, place]
+    marks[activity.COUNT] = 1
+    marks[activity.NOVELTY] = novelty
+    marks[activity.SIZE] = math.log(size)
+    marks[activity.GAP] = math.log(1 + notes.gap[member])
+    angle = 2 * math.pi * (frame.stated_time[row] % activity.DAY) / activity.DAY
+    sine = math.sin(angle)
+    cosine = math.cos(angle)
+    marks[activity.DAY_SINE] = sine
+    marks[activity.DAY_COSINE] = cosine
+    marks[activity.HALF_DAY_SINE] = 2 * sine * cosine
+    marks[activity.HALF_DAY_COSINE] = cosine * cosine - sine * sine
+    totals = lasting.activity[own]
     seat = frame.seat[member]
     activity.mark_attributes(rules, totals[activity.EVER], seat, frame.values[row], frame.present[row], marks)
     for span in range(SPANS):
@@ -163,11 +191,11 @@ def _record(
 @inner
 def _forget(entities: Entities, lasting: Lasting, slot: int) -> None:
     """Leaves a deleted entity with no past. Links to it lapse with its life, whatever its degree."""
-    entities.touched[slot] = 0
+    entities.met[slot] = 0
     entities.updated[slot].fill(0)
     entities.attributes[slot].fill(0)
     entities.links[slot].fill(0)
-    row = entities.lasting[slot]
+    row = lasting_row(entities, slot)
     if row != NONE:
         lasting.life[row] += 1
         lasting.degree[row] = lasting.meetings[row] = lasting.mirrors[row] = lasting.summarised[row] = 0

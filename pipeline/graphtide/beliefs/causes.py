@@ -10,14 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from graphtide.beliefs.activity import profile_of
-from graphtide.beliefs.counts import ROW_BITS
+from graphtide.beliefs.activity import write_profiles
 from graphtide.beliefs.layout import ANY, NONE
 from graphtide.beliefs.model import BeliefModel
-from graphtide.beliefs.state import BeliefState
-from graphtide.beliefs.tables import RECENT
-from graphtide.state.entities import ABSENT, entity_of
-from graphtide.state.ownership import SEPARATOR
+from graphtide.beliefs.rules import RECENT
+from graphtide.beliefs.state import BeliefView
+from graphtide.tables.arrow import entity_of, name_of
+from graphtide.tables.names import ABSENT
 from graphtide_schemas.queries import Answer, Query, Question, Ranked
 
 _MAX_LABELLED = 256
@@ -30,7 +29,7 @@ class _Inputs(NamedTuple):
 
 
 @torch.no_grad()
-def answer_belief(model: BeliefModel, state: BeliefState, query: Query) -> Answer:
+def answer_belief(model: BeliefModel, view: BeliefView, query: Query) -> Answer:
     answer, layout = Answer(query.query_id, Question.BELIEF, ""), model.layout
     if len(query.entities) != 1:
         return replace(answer, error=f"a belief query names one entity, not {len(query.entities)}")
@@ -43,12 +42,10 @@ def answer_belief(model: BeliefModel, state: BeliefState, query: Query) -> Answe
             answer, error=f"the model has no such belief for the type {entity.type!r}; it has {listed}"
         )
     estimator, head = model.estimators[fitting.index(True)], layout.heads[fitting.index(True)]
-    slot = int(state.names.find(np.array([SEPARATOR.join(entity)], object))[0])
-    known = slot != ABSENT and state.entities.touched[slot] > 0
-    actual = _inputs(model, state, slot) if known else _blank(model, state)
-    causes = (
-        [*_labels(state, slot, actual), *_interactions(state, slot, actual)] if known and query.top else []
-    )
+    slot = int(view.state.names.find([name_of(entity)])[0])
+    known = slot != ABSENT and view.state.entities["known"][slot]
+    actual = _inputs(model, view, slot) if known else _blank(model, view)
+    causes = [*_labels(view, slot, actual), *_interactions(view, slot, actual)] if known and query.top else []
     stacked = (np.stack(part) for part in zip(actual, *(inputs for _, inputs in causes), strict=True))
     outputs = estimator(*map(torch.from_numpy, stacked)).numpy()
     best = int(outputs[0].argmax())
@@ -65,37 +62,39 @@ def answer_belief(model: BeliefModel, state: BeliefState, query: Query) -> Answe
     )
 
 
-def _inputs(model: BeliefModel, state: BeliefState, slot: int) -> _Inputs:
-    states = model.stored_states(state.entities.intrinsic[[slot]], state.entities.extrinsic[[slot]])
-    return _Inputs(states[0].numpy(), state.read(np.array([slot]))[0])
+def _inputs(model: BeliefModel, view: BeliefView, slot: int) -> _Inputs:
+    states = model.stored_states(view.entities.intrinsic[[slot]], view.entities.extrinsic[[slot]])
+    return _Inputs(states[0].numpy(), view.read(np.array([slot]))[0])
 
 
-def _blank(model: BeliefModel, state: BeliefState) -> _Inputs:
+def _blank(model: BeliefModel, view: BeliefView) -> _Inputs:
     stored = (
         np.zeros((1, *each.shape[1:]), np.float32)
-        for each in (state.entities.intrinsic, state.entities.extrinsic)
+        for each in (view.entities.intrinsic, view.entities.extrinsic)
     )
-    return _Inputs(model.stored_states(*stored)[0].numpy(), np.zeros(state.rules.features, np.float32))
+    return _Inputs(model.stored_states(*stored)[0].numpy(), np.zeros(view.rules.features, np.float32))
 
 
-def _linked(state: BeliefState, slot: int) -> np.ndarray:
+def _linked(view: BeliefView, slot: int) -> np.ndarray:
     """The rows of the entities that `slot` links to, the latest first."""
-    row = state.entities.lasting[slot]
-    references = (
-        state.entities.links[slot] if row == NONE else state.lasting.links[row, : state.lasting.degree[row]]
-    )
-    references = references[references != 0]
-    return (references & ROW_BITS)[state.lasting.life[references & ROW_BITS] == references >> 32]
+    row = view.lasting_row(slot)
+    if row == NONE:
+        links = view.entities.links[slot]
+        lives = view.entities.link_lives[slot]
+    else:
+        links = view.lasting.links[row, : view.lasting.degree[row]]
+        lives = view.lasting.link_lives[row, : len(links)]
+    return links[(links != 0) & (view.lasting.life[links] == lives)]
 
 
-def _labels(state: BeliefState, slot: int, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:
+def _labels(view: BeliefView, slot: int, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:
     """Labelled counterparts, then theirs, each with the inputs that its label's absence would give."""
-    entities, lasting, own = state.entities, state.lasting, state.entities.lasting[slot]
+    entities, lasting, own = view.entities, view.lasting, view.lasting_row(slot)
     routes: dict[int, tuple[int, ...]] = {}
-    for row in [*([] if own == NONE else [own]), *_linked(state, slot)]:
-        through = int(lasting.slot[row])
+    for row in [*([] if own == NONE else [own]), *_linked(view, slot)]:
+        through = int(lasting.entity[row])
         voters = np.append(
-            lasting.voters[row][lasting.voters[row] > 0] - 1, lasting.slot[_linked(state, through)]
+            lasting.voters[row][lasting.voters[row] > 0], lasting.entity[_linked(view, through)]
         )
         if own == NONE:
             routes[through] = ()
@@ -103,16 +102,16 @@ def _labels(state: BeliefState, slot: int, actual: _Inputs) -> Iterator[tuple[Ra
             routes.setdefault(voter, () if row == own else (through,))
     labelled = [voter for voter in routes if voter != slot and entities.labelled[voter]]
     labelled = labelled[:_MAX_LABELLED]
-    readings = state.read(np.full(len(labelled), slot), hidden=np.array(labelled))
+    readings = view.read(np.full(len(labelled), slot), hidden=np.array(labelled))
     for voter, reading in zip(labelled, readings, strict=True):
-        named = tuple(entity_of(state.names.names[each]) for each in (voter, *routes[voter]))
-        cause = Ranked(0.0, named, f"labelled {_label_text(state, voter)}")
+        named = tuple(entity_of(view.state.names[each]) for each in (voter, *routes[voter]))
+        cause = Ranked(0.0, named, f"labelled {_label_text(view, voter)}")
         yield cause, actual._replace(reading=reading)
 
 
-def _label_text(state: BeliefState, slot: int) -> str:
-    texts, columns = [], np.split(state.entities.labels[slot], state.rules.columns[1:-1])
-    for (name, target), (given, *values) in zip(state.layout.targets, columns, strict=True):
+def _label_text(view: BeliefView, slot: int) -> str:
+    texts, columns = [], np.split(view.entities.labels[slot], view.rules.columns[1:-1])
+    for (name, target), (given, *values) in zip(view.layout.targets, columns, strict=True):
         if given:
             texts.append(
                 f"{name} = {target.classes[np.argmax(values)] if target.classes else f'{values[0]:g}'}"
@@ -120,31 +119,31 @@ def _label_text(state: BeliefState, slot: int) -> str:
     return ", ".join(texts)
 
 
-def _interactions(state: BeliefState, slot: int, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:
+def _interactions(view: BeliefView, slot: int, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:
     """Recent interactions, each with the inputs less what it added to the state and the statistics."""
-    rules, lasting, width, row = state.rules, state.lasting, state.layout.width, state.entities.lasting[slot]
+    rules, lasting, width, row = view.rules, view.lasting, view.layout.width, view.lasting_row(slot)
     if row == NONE:
-        if len(met := lasting.slot[_linked(state, slot)]):
+        if len(met := lasting.entity[_linked(view, slot)]):
             states = np.where(np.arange(len(actual.states)) < width, actual.states, 0)
-            yield _meeting(state, "", state.entities.met[slot], met.tolist()), actual._replace(states=states)
+            yield _meeting(view, "", view.entities.met[slot], met.tolist()), actual._replace(states=states)
         return
     for place in range(min(lasting.meetings[row], RECENT)):
-        time, seat, other = lasting.recent[row, place].tolist()
+        time = int(lasting.recent_times[row, place])
+        seat = int(lasting.recent_seats[row, place]) - 1
+        other = int(lasting.recent_partners[row, place])
         states, reading = actual.states.copy(), actual.reading.copy()
-        if seat != NONE and state.layout.hops:
+        if seat != NONE and view.layout.hops:
             states[(1 + rules.lane[seat]) * width :][:width] -= lasting.recent_moves[row, place]
         kept = np.array([[np.exp(-max(lasting.clock[row] - time, 0) / rules.scales[1])], [1.0]])
         activity = lasting.activity[row] - kept * lasting.recent_marks[row, place]
-        age, profile = (
-            int(lasting.clock[row] - lasting.born[row]),
-            reading[state.entities.attributes.shape[1] :],
-        )
-        profile_of(rules, activity, age, profile)
-        relation = "" if seat == NONE else state.layout.seats[seat].relation
-        yield _meeting(state, relation, time, [other - 1] if other else []), _Inputs(states, reading)
+        age = lasting.clock[[row]] - lasting.born[[row]]
+        profile = reading[view.entities.attributes.shape[1] :][: rules.profile]
+        write_profiles(rules, activity[None], age, profile[None])
+        relation = "" if seat == NONE else view.layout.seats[seat].relation
+        yield _meeting(view, relation, time, [other] if other else []), _Inputs(states, reading)
 
 
-def _meeting(state: BeliefState, relation: str, time: int, others: list[int]) -> Ranked:
-    when = np.datetime_as_string(np.datetime64(int(time) - state.timeline.skew, "us"), "s", timezone="UTC")
+def _meeting(view: BeliefView, relation: str, time: int, others: list[int]) -> Ranked:
+    when = np.datetime_as_string(np.datetime64(int(time) - view.state.clock.skew, "us"), "s", timezone="UTC")
     name = "interaction" if relation in ("", ANY) else relation
-    return Ranked(0.0, tuple(entity_of(state.names.names[other]) for other in others), f"{name} at {when}")
+    return Ranked(0.0, tuple(entity_of(view.state.names[other]) for other in others), f"{name} at {when}")

@@ -5,35 +5,56 @@ that link to it. A vote depends only on the label and the link, so it can always
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphtide.beliefs.columns import Entities, Lasting
 from graphtide.beliefs.layout import NONE
-from graphtide.beliefs.tables import CHANNELS, LINKS, VOTERS, Entities, Lasting, Rules
+from graphtide.beliefs.rules import CHANNELS, LINKS, VOTERS, Rules
 from graphtide.compiled.kernels import inlined, inner
 
-ROW_BITS = 0xFFFFFFFF
-BY_CONTACTS, BY_COUNTERPARTS = 3, 4
+BY_CONTACTS = 3
+BY_COUNTERPARTS = 4
+# What holds a link: that the two have interacted, plus this much for each live edge between them.
+INTERACTED = 1
+EDGE = 2
+_MOST_HOLDS = 2**15 - 1
+
+
+@inlined
+def lasting_row(entities: Entities, slot: int) -> Any:
+    """The entity's row in Lasting, or NONE."""
+    return NONE if entities.transient[slot] else np.int64(entities.node[slot])
 
 
 @inlined
 def link_count(entities: Entities, lasting: Lasting, slot: int) -> int:
-    row = entities.lasting[slot]
+    row = lasting_row(entities, slot)
     return entities.links.shape[1] if row == NONE else lasting.degree[row]
 
 
 @inlined
 def link_at(entities: Entities, lasting: Lasting, slot: int, position: int) -> tuple[Any, Any, Any]:
-    """A link's far row, or NONE if that entity is gone; its weight; and its time."""
-    row = entities.lasting[slot]
+    """A link's far row, or NONE if it has lapsed; its weight; and its time."""
+    row = lasting_row(entities, slot)
     if row == NONE:
-        reference, weight, time = entities.links[slot, position], 1.0, entities.met[slot]
+        far = entities.links[slot, position]
+        life = entities.link_lives[slot, position]
+        weight = 1.0
+        time = entities.met[slot]
     else:
-        reference, time = lasting.links[row, position], lasting.link_times[row, position]
+        far = lasting.links[row, position]
+        life = lasting.link_lives[row, position]
         weight = lasting.link_weights[row, position]
-    alive = reference != 0 and lasting.life[reference & ROW_BITS] == reference >> 32
-    return reference & ROW_BITS if alive else NONE, weight, time
+        time = lasting.link_times[row, position]
+    return np.int64(far) if far and lasting.life[far] == life else NONE, weight, time
+
+
+@inlined
+def note_change(lasting: Lasting, row: int) -> None:
+    lasting.unsaved[row] = True
+    lasting.untold[row] = True
 
 
 @inner
@@ -65,7 +86,7 @@ def _send(
                 weight,
                 lasting.clock[row] - time,
             )
-            lasting.dirty[row] = True
+            note_change(lasting, row)
 
 
 @inner
@@ -85,7 +106,8 @@ def set_label(
         for position in range(links):
             row = link_at(entities, lasting, slot, position)[0]
             if row != NONE:
-                _put_first(lasting.voters[row, column], VOTERS - 1, slot + 1)
+                _put_first(lasting.voters[row, column], VOTERS - 1, slot)
+                lasting.unsaved[row] = True
     entities.labelled[slot] = False
     for column in range(len(labels)):
         entities.labelled[slot] |= labels[column] != 0
@@ -102,35 +124,87 @@ def _put_first(values: np.ndarray, position: int, value: Any) -> None:
     values[0] = value
 
 
+class Contact(NamedTuple):
+    """What an event does to the links between its participants."""
+
+    time: int
+    weight: float
+    holds: int  # INTERACTED, EDGE or 0
+
+
 @inlined
-def link(
-    rules: Rules, entities: Entities, lasting: Lasting, slot: int, other: int, weight: float, time: int
-) -> bool:
+def _position(lasting: Lasting, links: np.ndarray, lives: np.ndarray, count: int, far: int) -> int:
+    """Where among the first `count` links the one to `far` is; `count` if there is none."""
+    position = 0
+    while position < count and not (links[position] == far and lives[position] == lasting.life[far]):
+        position += 1
+    return position
+
+
+@inlined
+def link(rules: Rules, entities: Entities, lasting: Lasting, slot: int, other: int, contact: Contact) -> bool:
     """Records that `slot` met `other`, and says whether they are new to each other."""
-    row, far = entities.lasting[slot], entities.lasting[other]
+    far = lasting_row(entities, other)
     if far == NONE or slot == other:
         return False
-    links = entities.links[slot] if row == NONE else lasting.links[row]
-    reference, position, count = far | lasting.life[far] << 32, 0, link_count(entities, lasting, slot)
-    while position < count and links[position] != reference and (row != NONE or links[position]):
-        position += 1
-    new = position == count or links[position] != reference
-    if row == NONE:
-        if position == count or not new:
-            return False
-        links[position] = reference
-    else:
-        if not new:
-            weight += lasting.link_weights[row, position]
-        position = min(position, LINKS - 1)  # if there is no room, the idlest link goes
-        if position == count:
-            lasting.degree[row] += 1
-        elif entities.labelled[slot]:
-            _send(rules, entities, lasting, slot, position, position + 1, -1.0)
-        _put_first(links, position, reference)
-        _put_first(lasting.link_times[row], position, time)
-        _put_first(lasting.link_weights[row], position, weight)
-        position = 0
+    if entities.transient[slot]:
+        return _link_transient(rules, entities, lasting, slot, far)
+    row = entities.node[slot]
+    count = lasting.degree[row]
+    position = _position(lasting, lasting.links[row], lasting.link_lives[row], count, far)
+    is_new = position == count
+    weight = contact.weight + (0 if is_new else lasting.link_weights[row, position])
+    holds = 0 if is_new else lasting.link_holds[row, position]
+    holds = holds | INTERACTED if contact.holds == INTERACTED else min(holds + contact.holds, _MOST_HOLDS)
+    position = min(position, LINKS - 1)  # if there is no room, the idlest link goes
+    if position == count:
+        lasting.degree[row] += 1
+    elif entities.labelled[slot]:
+        _send(rules, entities, lasting, slot, position, position + 1, -1.0)
+    _put_first(lasting.links[row], position, far)
+    _put_first(lasting.link_lives[row], position, lasting.life[far])
+    _put_first(lasting.link_holds[row], position, holds)
+    _put_first(lasting.link_times[row], position, contact.time)
+    _put_first(lasting.link_weights[row], position, weight)
     if entities.labelled[slot]:
-        _send(rules, entities, lasting, slot, position, position + 1, 1.0)
-    return new
+        _send(rules, entities, lasting, slot, 0, 1, 1.0)
+    return is_new
+
+
+@inlined
+def _link_transient(rules: Rules, entities: Entities, lasting: Lasting, slot: int, far: int) -> bool:
+    """It takes the first free place, if there is one."""
+    links = entities.links[slot]
+    if _position(lasting, links, entities.link_lives[slot], len(links), far) < len(links):
+        return False
+    for position in range(len(links)):
+        if not links[position]:
+            links[position] = far
+            entities.link_lives[slot, position] = lasting.life[far]
+            if entities.labelled[slot]:
+                _send(rules, entities, lasting, slot, position, position + 1, 1.0)
+            return True
+    return False
+
+
+@inner
+def cut_edge(rules: Rules, entities: Entities, lasting: Lasting, slot: int, other: int) -> None:
+    """An edge between the two is gone. So is `slot`'s link, with its vote, unless something else holds it."""
+    far = lasting_row(entities, other)
+    row = lasting_row(entities, slot)
+    if far == NONE:
+        return
+    links = entities.links[slot] if row == NONE else lasting.links[row]
+    lives = entities.link_lives[slot] if row == NONE else lasting.link_lives[row]
+    count = link_count(entities, lasting, slot)
+    position = _position(lasting, links, lives, count, far)
+    if position == count:
+        return
+    if row != NONE:
+        if lasting.link_holds[row, position] >= EDGE:
+            lasting.link_holds[row, position] -= EDGE
+        if lasting.link_holds[row, position]:
+            return
+    if entities.labelled[slot]:
+        _send(rules, entities, lasting, slot, position, position + 1, -1.0)
+    links[position] = 0

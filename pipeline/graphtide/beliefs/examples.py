@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphtide.beliefs.frames import Frame
-from graphtide.beliefs.layout import MEETINGS, NONE, Head, Layout
+from graphtide.beliefs.frames import LOOK, Frame
+from graphtide.beliefs.layout import MEETINGS, NONE, BeliefLayout, Head
 from graphtide_schemas.kinds import Kind
 
 _MOMENTS_AN_ENTITY = 32
@@ -18,15 +18,15 @@ _DERIVED_SHARE = 4  # a derived head takes one part in this many
 _MOMENTS_A_HEAD = 80_000
 
 
-class Examples(NamedTuple):
+class Moments(NamedTuple):
     member: np.ndarray  # its position among all members of the stream, ascending; NONE is the stream's end
     slot: np.ndarray
     unit: np.ndarray  # examples of one unit rest on one entity's labels, so they are held out together
     label: np.ndarray
     weight: np.ndarray  # how many entities it stands for
 
-    def take(self, rows: np.ndarray) -> "Examples":
-        return Examples(*(column[rows] for column in self))
+    def take(self, rows: np.ndarray) -> "Moments":
+        return Moments(*(column[rows] for column in self))
 
 
 class History:
@@ -56,7 +56,9 @@ class History:
         return self.order[(chosen & (self.slot != NONE))[self.order]]
 
     def moments(self, entity_type: int) -> np.ndarray:
-        return self.among((self.type == entity_type) & ~np.isin(self.kind, (Kind.LABEL, Kind.DELETE_NODE)))
+        return self.among(
+            (self.type == entity_type) & ~np.isin(self.kind, (Kind.LABEL, Kind.DELETE_NODE, LOOK))
+        )
 
     def labels(self, target: int, final: bool) -> np.ndarray:
         """The labels that were not withdrawn; with `final`, nor overwritten."""
@@ -78,8 +80,8 @@ class History:
 
 
 def examples_for(
-    history: History, layout: Layout, head: Head, timely: bool, random: np.random.Generator
-) -> Examples:
+    history: History, layout: BeliefLayout, head: Head, timely: bool, random: np.random.Generator
+) -> Moments:
     """A transient entity is judged as it happens. If all labels are of entities from before the stream,
     they are read as they end up instead, unless the head is `timely`, which that would spoil."""
     target = layout.targets[head.target][1]
@@ -94,7 +96,7 @@ def examples_for(
     units = history.entity[moments]
     if head.derived:
         moments, values, units = _by_next_meeting(history, head.type, moments, values)
-    examples = Examples(moments, history.slot[moments], units, values, np.ones(len(moments)))
+    examples = Moments(moments, history.slot[moments], units, values, np.ones(len(moments)))
     if not head.derived and not (transient and (len(moments) or timely)):
         examples = _with_end_of_stream(history, examples, history.labels(head.target, final=True))
     examples = _thinned(
@@ -133,14 +135,14 @@ def _by_next_meeting(
     return moments[:-1][usable], label[following[usable]], unit[following[usable]]
 
 
-def _with_end_of_stream(history: History, examples: Examples, labels: np.ndarray) -> Examples:
+def _with_end_of_stream(history: History, examples: Moments, labels: np.ndarray) -> Moments:
     """Adds each labelled entity as it ends up, which is what a query reads."""
     labels = labels[~history.gone[history.entity[labels]]]
     ends = np.full(len(labels), NONE), history.slot[labels], history.entity[labels], history.label[labels]
-    return Examples(*map(np.concatenate, zip(examples, (*ends, np.ones(len(labels))), strict=True)))
+    return Moments(*map(np.concatenate, zip(examples, (*ends, np.ones(len(labels))), strict=True)))
 
 
-def _thinned(examples: Examples, classes: bool, most: int, random: np.random.Generator) -> Examples:
+def _thinned(examples: Moments, classes: bool, most: int, random: np.random.Generator) -> Moments:
     """Keeps all of a rare class and a sample of a common one, and weighs them to stand for the whole."""
     kind = examples.label.astype(np.int64) if classes else np.zeros(len(examples.label), np.int64)
     _, first, group = np.unique(examples.unit * (kind.max(initial=0) + 1) + kind, True, True)

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from graphtide.beliefs.examples import Examples
+from graphtide.beliefs.examples import Moments
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.model import Estimator
 from graphtide.beliefs.readings import profile_columns
-from graphtide.beliefs.tables import Rules
+from graphtide.beliefs.rules import Rules
 from graphtide.beliefs.trees import Trees
 
 _HELD_OUT = 5  # one unit in this many
@@ -27,11 +27,11 @@ def optimiser(parameters: Iterable[Any], rate: float) -> torch.optim.Optimizer:
     return torch.optim.Adam(parameters, rate, betas=(0.9, 0.99), fused=True)
 
 
-class Lesson:
+class HeadFit:
     """A head's examples, with the readings and states that the passes over the stream fill in."""
 
     def __init__(
-        self, estimator: Estimator, examples: Examples, rules: Rules, random: np.random.Generator
+        self, estimator: Estimator, examples: Moments, rules: Rules, random: np.random.Generator
     ) -> None:
         self.estimator, self.examples, self._random = estimator, examples, random
         count, self._classes = len(examples.label), len(estimator.offset)

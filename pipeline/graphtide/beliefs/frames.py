@@ -1,5 +1,6 @@
 """A batch of events as the numeric arrays that the belief kernels read."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,21 +9,25 @@ import pyarrow.compute as pc
 
 from graphtide.beliefs.aggregators import AttributeEncoder
 from graphtide.beliefs.conformance import conforming_plugin
-from graphtide.beliefs.layout import ANY, NONE, Layout
-from graphtide.state.attributes import SORTS, SPARE_COLUMNS, Encoding
-from graphtide.state.entities import flattened, strings
+from graphtide.beliefs.layout import ANY, NONE, BeliefLayout
+from graphtide.config.ontology import Target
+from graphtide.features.attributes import SORTS, SPARE_COLUMNS, Encoding
+from graphtide.state.admission import Admitted
+from graphtide.state.labels import NO_LABEL, Labels, text_codes
+from graphtide.tables.arrow import entity_names, flattened, to_numpy
 from graphtide_schemas.kinds import Kind
 
 _MAX_NUMBERS = 8
 _MAX_LEADS = 4
-_MAX_LABEL = 1e30
+LOOK = -1  # a kind of row that changes nothing: a query, or an impossible event
 
 
 class Frame(NamedTuple):
     """Within a row, members are in an order that does not depend on the producer's."""
 
     kind: np.ndarray  # [rows]
-    time: np.ndarray  # [rows], on the stream's clock
+    time: np.ndarray  # [rows], on the stream's clock; a label's is its own
+    stated_time: np.ndarray  # [rows]
     offsets: np.ndarray  # [rows + 1] into the members
     leads: np.ndarray  # [rows]: how many members, the first ones, are alone in their role
     values: np.ndarray  # [rows, attribute columns]
@@ -39,21 +44,32 @@ class Frame(NamedTuple):
     def of_one_kind(cls, kind: int, slots: np.ndarray) -> "Frame":
         """A row for each slot, with nothing else in it."""
         rows = len(slots)
-        zeros, each, values = np.zeros(rows, np.int64), np.arange(rows), np.zeros((rows, 0), np.float32)
-        no_target, no_label = np.full(rows, NONE), np.full(rows, np.nan, np.float32)
+        zeros = np.zeros(rows, np.int64)
         return cls(
-            *(np.full(rows, kind, np.int8), zeros, np.arange(rows + 1), zeros, values, values > 0),
-            *(no_target, no_label, each, slots.astype(np.int64), zeros, zeros, each),
+            kind=np.full(rows, kind, np.int64),
+            time=zeros,
+            stated_time=zeros,
+            offsets=np.arange(rows + 1),
+            leads=zeros,
+            values=np.zeros((rows, 0), np.float32),
+            present=np.zeros((rows, 0), bool),
+            target=np.full(rows, NONE),
+            label=np.full(rows, np.nan, np.float32),
+            row=np.arange(rows),
+            slot=slots.astype(np.int64),
+            seat=zeros,
+            type=zeros,
+            origin=np.arange(rows),
         )
 
 
 def positions(values: pa.Array, among: pa.Array) -> np.ndarray:
     """Where each value is in `among`; `len(among)` if it is not."""
-    return strings(pc.index_in(values, among).fill_null(len(among))).astype(np.int64)
+    return to_numpy(pc.index_in(values, among).fill_null(len(among))).astype(np.int64)
 
 
 class Framer:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: BeliefLayout) -> None:
         self._layout = layout
         self._encoding = layout.encoding or Encoding()
         self._encoders = {
@@ -64,7 +80,7 @@ class Framer:
             each.name: each.sort for each in self._encoding.fields
         }
         roles = sorted({seat.role for seat in layout.seats})
-        self._relations, self._roles, self._types = (
+        self._relations, self._roles, self.type_names = (
             pa.array(names, pa.string()) for names in (layout.relations, roles, layout.types)
         )
         self._seats = np.full((len(layout.relations) + 1, len(roles) + 1, len(layout.types) + 1), NONE)
@@ -78,80 +94,102 @@ class Framer:
         if layout.encoding is None:
             self.columns, self.numbers = [""] * SPARE_COLUMNS, list(range(SPARE_COLUMNS))
         self.numbers = self.numbers[:_MAX_NUMBERS]
+        hashed = [f"hashed[{column}]" for column in range(SPARE_COLUMNS) if layout.encoding is None]
+        of_plugins = [
+            f"{name}:{layout.plugins.encoders[name]}[{column}]"
+            for name, encoder in self._encoders.items()
+            for column in range(encoder.width)
+        ]
+        self.column_names = (*self._encoding.column_names, *hashed, *of_plugins)
+        self.units = (*self._encoding.units, *[(0.0, 1.0)] * len(hashed + of_plugins))
         self.columns += [name for name, encoder in self._encoders.items() for _ in range(encoder.width)]
 
-    def types(self, members: pa.StructArray) -> np.ndarray:
-        return positions(members.field("type"), self._types)
-
-    def frame(
-        self, batch: pa.RecordBatch, time: np.ndarray, names: np.ndarray, slots: np.ndarray, types: np.ndarray
-    ) -> Frame:
-        """`names`, `slots` and `types` have an entry for each participant of the batch."""
-        offsets, members = flattened(batch["participants"])
-        kind = np.array(batch["kind"].to_numpy())
-        row = np.repeat(np.arange(len(batch)), np.diff(offsets))
+    def frame(self, admitted: Admitted, stored_targets: tuple[str, ...]) -> Frame:
+        """`stored_targets` are those that `admitted.labels` number."""
+        batch = admitted.batch
+        rows = admitted.rows
+        _, members = flattened(batch["participants"])
+        row = np.repeat(np.arange(len(batch)), np.diff(rows.offsets))
+        types = positions(members.field("type"), self.type_names)
         role = positions(members.field("role"), self._roles)
         seat = self._seats[positions(batch["relation"], self._relations)[row], role, types]
-        origin, leads = _canonical_order(row, role, names, len(batch))
-        is_label = kind == Kind.LABEL
-        values, present = self._attributes(batch["attributes"], ~is_label)
-        target, label = np.full(len(batch), NONE), np.full(len(batch), np.nan, np.float32)
+        origin, leads = _canonical_order(row, role, members, len(batch))
+        is_label = rows.kind == Kind.LABEL
+        values, present = self._attributes(admitted, np.flatnonzero(~is_label))
+        target = np.full(len(batch), NONE)
+        label = np.full(len(batch), np.nan, np.float32)
         if is_label.any():
-            labels = batch.select(["relation", "attributes"]).filter(is_label)
-            target[is_label], label[is_label] = self._labels(labels, types[offsets[:-1][is_label]])
+            labelled_types = types[rows.offsets[:-1][is_label]]
+            target[is_label], label[is_label] = self._labels(admitted.labels, labelled_types, stored_targets)
+        stated_time = np.array(batch["time"].to_numpy())
         return Frame(
-            *(kind, time, offsets.astype(np.int64), leads, values, present, target, label, row),
-            *(slots[origin].astype(np.int64), seat[origin], types[origin], origin),
+            kind=np.where(rows.applied, rows.kind, LOOK),
+            time=np.where(is_label, stated_time, rows.time),
+            stated_time=stated_time,
+            offsets=rows.offsets,
+            leads=leads,
+            values=values,
+            present=present,
+            target=target,
+            label=label,
+            row=row,
+            slot=rows.slots[origin].astype(np.int64),
+            seat=seat[origin],
+            type=types[origin],
+            origin=origin,
         )
 
-    def _attributes(self, attributes: pa.ListArray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values = np.zeros((len(attributes), len(self.columns)), np.float32)
+    def _attributes(self, admitted: Admitted, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For every row of the batch. `rows` are its events."""
+        values = np.zeros((len(admitted.batch), len(self.columns)), np.float32)
         present = np.zeros(values.shape, bool)
         if not self.columns:
             return values, present
-        rows, attributes = np.flatnonzero(wanted), attributes.filter(wanted)
+        attributes = admitted.event_batch["attributes"]
         encoded = self._encoding.encode(attributes)
         known = encoded[:2] if self._layout.encoding else (encoded.spare, encoded.spare != 0)
         first = known[0].shape[1]
         values[rows, :first], present[rows, :first] = known
         for name, encoder in self._encoders.items():
-            flat, owner = attributes.flatten(), rows[strings(pc.list_parent_indices(attributes))]
+            flat, owner = attributes.flatten(), rows[to_numpy(pc.list_parent_indices(attributes))]
             columns, first = slice(first, first + encoder.width), first + encoder.width
             for sort in SORTS:
-                chosen = strings(pc.and_(pc.equal(flat.field("name"), name), flat.field(sort).is_valid()))
+                chosen = to_numpy(pc.and_(pc.equal(flat.field("name"), name), flat.field(sort).is_valid()))
                 # A value of another sort than the one learned is missing, as it is without a plug-in.
                 if chosen.any() and self._sorts.get(name, sort) == sort:
                     values[owner[chosen], columns] = encoder(flat.field(sort).filter(chosen))
                     present[owner[chosen], columns] = True
         return values, present
 
-    def _labels(self, labels: pa.RecordBatch, types: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _labels(
+        self, labels: Labels, types: np.ndarray, stored_targets: tuple[str, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The target and value of each label; NONE for one that fits no target."""
-        offsets, flat = flattened(labels["attributes"])
-        withdrawn = offsets[1:] == offsets[:-1]
-        given = flat.take(pa.array(offsets[:-1], mask=withdrawn))
-        target, label = np.full(len(labels), NONE), np.full(len(labels), np.nan, np.float32)
-        entities = [each.entity for _, each in self._layout.targets]
-        for number, (name, each) in enumerate(self._layout.targets):
-            names = pa.array([name, ""] if entities.count(each.entity) == 1 else [name])
-            named = strings(pc.is_in(labels["relation"], names))
-            value = class_numbers(given, each.classes) if each.classes else _numbers(given)
-            fits = named & (types == self._layout.types.index(each.entity)) & (withdrawn | ~np.isnan(value))
-            target[fits], label[fits] = number, value[fits]
-        return target, label
+        targets = np.full(len(types), NONE)
+        values = np.full(len(types), np.nan, np.float32)
+        for number, (name, target) in enumerate(self._layout.targets):
+            value = label_values(target, labels.text, labels.number)
+            fits = labels.target == stored_targets.index(name)
+            fits &= types == self._layout.types.index(target.entity)
+            fits &= (labels.text == NO_LABEL) | ~np.isnan(value)
+            targets[fits] = number
+            values[fits] = value[fits]
+        return targets, values
 
 
-def class_numbers(given: pa.StructArray, classes: tuple[str, ...]) -> np.ndarray:
-    texts = pc.coalesce(*(pc.struct_field(given, sort).cast(pa.string()) for sort in SORTS[2::-1]))
-    return strings(pc.index_in(texts, pa.array(classes)).cast(pa.float32()))
+def label_values(target: Target, texts: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """For labels as the state keeps them: each one's class number or number, or NaN if it has none."""
+    if not target.classes:
+        return numbers
+    matches = texts[:, None] == _class_codes(target.classes)
+    return np.where(matches.any(axis=1), matches.argmax(axis=1), np.nan).astype(np.float32)
 
 
-def _numbers(given: pa.StructArray) -> np.ndarray:
-    return strings(pc.struct_field(given, "number")).clip(-_MAX_LABEL, _MAX_LABEL)
+_class_codes = cache(text_codes)
 
 
 def _canonical_order(
-    row: np.ndarray, role: np.ndarray, names: np.ndarray, rows: int
+    row: np.ndarray, role: np.ndarray, members: pa.StructArray, rows: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Members alone in their role come first; those who share one follow by role and name."""
     seat = row * (role.max(initial=0) + 1) + role
@@ -160,5 +198,5 @@ def _canonical_order(
     if not shared.any():
         return np.argsort(seat, kind="stable"), leads
     rank = np.zeros(len(row), np.int64)
-    rank[shared] = strings(pc.rank(pa.array(names[shared], pa.string())))
+    rank[shared] = to_numpy(pc.rank(entity_names(members.filter(shared))))
     return np.lexsort((rank, role, shared, row)), leads

@@ -1,4 +1,4 @@
-"""What stored belief state means: types, seats, time scales and columns. Fixed at first training."""
+"""The shape of a belief model: its types, seats, time scales and columns."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +12,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from graphtide.config.beliefs import Plugins, configured
 from graphtide.config.ontology import Ontology, Target
-from graphtide.state.attributes import Encoding
+from graphtide.features.attributes import Encoding
+from graphtide.features.layout import lineage_of
+from graphtide.state.clock import in_order
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import DEFAULT_TYPE, MICROSECONDS, Kind
 
@@ -48,10 +50,11 @@ class Head(NamedTuple):
     derived: bool
 
 
-class Layout(BaseModel):
+class BeliefLayout(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format: Literal[1] = 1
+    lineage: str = ""  # of the first weights: learned states mean nothing to a model from others
     preset: Preset = "full"
     time: Literal["markov", "lookback"] = "markov"
     plugins: Plugins = Plugins()
@@ -73,7 +76,7 @@ class Layout(BaseModel):
         return cls._of(ontology, preset, types, seats)
 
     @classmethod
-    def fit(cls, events: EventSource, ontology: Ontology, preset: Preset = "full") -> Self:
+    def fit(cls, events: EventSource, ontology: Ontology, preset: Preset = "full", seed: int = 0) -> Self:
         sample = _sample(events)
         sample = sample.filter(pc.not_equal(sample["kind"], Kind.LABEL.value))
         if not len(sample):
@@ -81,7 +84,8 @@ class Layout(BaseModel):
         meetings = sample.filter(np.isin(sample["kind"].to_numpy(), MEETINGS))
         seen = Counter(sample["participants"].flatten().field("type").to_pylist())
         types = tuple(dict.fromkeys([*_declared_types(ontology), *dict(seen.most_common(_MAX_TYPES))]))
-        first, last = np.quantile(sample["time"].to_numpy(), [0.01, 0.99])
+        times = sample["time"].to_numpy()
+        first, last = np.quantile(times[in_order(times)], [0.01, 0.99])
         span = max(int(last - first), 64)
         largest = pc.max(pc.list_value_length(meetings["participants"])).as_py() or 1
         lasting = largest - any(map(ontology.is_transient, types))
@@ -90,6 +94,7 @@ class Layout(BaseModel):
             preset,
             types,
             _seen_seats(meetings) + Counter(_declared_seats(ontology)),
+            seed,
             encoding=Encoding.fit(sample["attributes"]),
             scales=(span // 64, span // 16, span // 4),
             usual_gap=span // len(events),
@@ -103,11 +108,13 @@ class Layout(BaseModel):
         preset: Preset,
         types: tuple[str, ...],
         seats: Counter[Seat],
+        seed: int = 0,
         **fitted: object,
     ) -> Self:
         options = configured()
         given = {"preset": preset, "time": options.time, "plugins": options.plugins, "ontology": ontology}
-        return cls.model_validate({**given, "types": types, "seats": _kept(seats, types), **fitted})
+        layout = cls.model_validate({**given, "types": types, "seats": _kept(seats, types), **fitted})
+        return layout.model_copy(update={"lineage": lineage_of(layout, seed)})
 
     @property
     def hops(self) -> int:

@@ -1,6 +1,5 @@
 """The belief model's weights: four kinds of aggregator, keyed by type and never by entity."""
 
-import hashlib
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +10,9 @@ from torch import Tensor, nn
 from graphtide.beliefs.aggregators import Layered, LookBack, Markov, RolePool
 from graphtide.beliefs.conformance import conforming_plugin
 from graphtide.beliefs.frames import Framer
-from graphtide.beliefs.layout import NONE, Layout, places
+from graphtide.beliefs.layout import NONE, BeliefLayout, places
 from graphtide.beliefs.readings import evidence_columns
-from graphtide.beliefs.tables import Rules
+from graphtide.beliefs.rules import Rules
 from graphtide.beliefs.trees import Trees
 from graphtide.config.beliefs import BeliefError
 from graphtide.config.ontology import Ontology, describe
@@ -80,7 +79,7 @@ class Estimator(nn.Module):
 
 
 class BeliefModel(nn.Module):
-    def __init__(self, layout: Layout, seed: int = 0) -> None:
+    def __init__(self, layout: BeliefLayout, seed: int = 0) -> None:
         super().__init__()
         self.layout, self.framer = layout, Framer(layout)
         self.rules = Rules.of(layout, self.framer)
@@ -135,11 +134,6 @@ class BeliefModel(nn.Module):
         last_hop = torch.from_numpy(extrinsic[:, -1:, :, :width])
         return torch.cat([torch.from_numpy(intrinsic[:, :width]), last_hop.flatten(1)], 1)
 
-    @property
-    def state_format(self) -> str:
-        """Models with equal formats read the same stored state."""
-        return hashlib.sha256(self.layout.model_dump_json().encode()).hexdigest()[:16]
-
     def spec(self) -> dict[str, Any]:
         """Everything but the weights, as JSON."""
         return self.layout.model_dump(mode="json")
@@ -147,7 +141,7 @@ class BeliefModel(nn.Module):
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> Self:
         try:
-            return cls(Layout.model_validate(spec))
+            return cls(BeliefLayout.model_validate(spec))
         except ValidationError as error:
             raise BeliefError(f"this release cannot read the model's beliefs: {describe(error)}") from None
 
@@ -159,4 +153,4 @@ class BeliefModel(nn.Module):
 
 def untrained(ontology: Ontology) -> BeliefModel | None:
     """A model that takes an entity to be like the labelled ones around it. None without targets."""
-    return BeliefModel(Layout.declared(ontology)) if ontology.targets else None
+    return BeliefModel(BeliefLayout.declared(ontology)) if ontology.targets else None

@@ -9,9 +9,10 @@ import math
 import numpy as np
 
 from graphtide.beliefs.activity import COUNT, EVER, NOVELTY, RECENTLY
-from graphtide.beliefs.counts import BY_CONTACTS, BY_COUNTERPARTS, add_vote, link_at, link_count
+from graphtide.beliefs.columns import Entities, Lasting
+from graphtide.beliefs.counts import BY_CONTACTS, BY_COUNTERPARTS, add_vote, lasting_row, link_at, link_count
 from graphtide.beliefs.layout import NONE
-from graphtide.beliefs.tables import CHANNELS, FIXED_MARKS, MARKS_A_NUMBER, Entities, Lasting, Rules
+from graphtide.beliefs.rules import CHANNELS, FIXED_MARKS, MARKS_A_NUMBER, Rules
 from graphtide.compiled.kernels import inner
 
 _ROUNDING = 1e-9  # all that can be left of a vote once it is taken back
@@ -47,7 +48,7 @@ def read(
     reading: np.ndarray,
 ) -> None:
     """Fills a zeroed `reading` as if neither `slot` nor `hidden`, which may be NONE, had a label."""
-    (pooled, weights), first, row = scratch, entities.attributes.shape[1], entities.lasting[slot]
+    (pooled, weights), first, row = scratch, entities.attributes.shape[1], lasting_row(entities, slot)
     heard, reader = pooled[-1], entities.type[slot]
     _add(reading, entities.attributes[slot])
     # A lasting entity's own row goes first. A transient one has none, and asks its counterparts' labels.
@@ -59,7 +60,7 @@ def read(
             far, weight, time = link_at(entities, lasting, slot, position)
             if far == NONE:
                 continue
-            other = lasting.slot[far]
+            other = np.int64(lasting.entity[far])
             if row == NONE and other != hidden and entities.labelled[other]:
                 add_vote(rules.scales, pooled[0], entities.labels[other], 1.0, weight, 0)
             block = 1 + rules.group[reader, entities.type[other]]

@@ -1,23 +1,25 @@
 """Trains all four aggregators against Eq. 21, in batch or event by event (Algorithm 1)."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
 
+from graphtide.beliefs.columns import PREFIX
 from graphtide.beliefs.engine import BeliefEngine, rows_a_run
 from graphtide.beliefs.examples import History, examples_for
-from graphtide.beliefs.fitting import Lesson, optimiser
+from graphtide.beliefs.fitting import HeadFit, optimiser
 from graphtide.beliefs.frames import Frame
-from graphtide.beliefs.layout import NONE, Layout, Preset
+from graphtide.beliefs.layout import NONE, BeliefLayout, Preset
 from graphtide.beliefs.model import BeliefModel
 from graphtide.beliefs.propagation import Trace, propagate
-from graphtide.beliefs.state import BeliefState
 from graphtide.config.beliefs import BeliefError, configured
 from graphtide.config.ontology import Ontology
-from graphtide.config.options import Capacity, Report, Shard
+from graphtide.config.options import Capacity, Report
+from graphtide.state.snapshots import borrowed
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Kind
 
@@ -26,11 +28,12 @@ _RUNS_A_PASS = 32
 _RATES = {"batch": 0.01, "event": 0.002}
 _CURVE_SAMPLE = 30_000
 _PIECE = 65_536
+_NO_CAP = Capacity(entities=2**31, pairs=2**31, transients=2**31)
 _STAGE = "Learning beliefs"
 
 
 class _Run(NamedTuple):
-    """A stretch of the stream. For each lesson: its examples there, and their rows among the wanted."""
+    """A stretch of the stream. For each fit: its examples there, and their rows among the wanted."""
 
     trace: Trace
     examples: list[tuple[np.ndarray, np.ndarray]]
@@ -49,7 +52,7 @@ def train_beliefs(
     """None without targets. A head that has no labels stays as it was.
 
     `preset` is "paper", "intrinsic", or anything else for the default. With `start`, training goes on from
-    its weights and a copy of its state, and the result can replace its model in place.
+    its weights and its state, which is left as it is, and the result keeps what that state has learned.
     """
     if start is None and not ontology.targets:
         return None
@@ -57,7 +60,7 @@ def train_beliefs(
     model = (
         start.model.clone()
         if start
-        else BeliefModel(Layout.fit(events, ontology, presets.get(preset, "full")), seed)
+        else BeliefModel(BeliefLayout.fit(events, ontology, presets.get(preset, "full"), seed), seed)
     )
     if _has_labels(events):
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
@@ -68,14 +71,16 @@ def train_beliefs(
     return model
 
 
-def belief_loss(model: BeliefModel, start: BeliefEngine, events: EventSource) -> float | None:
+def belief_loss(
+    model: BeliefModel, start: BeliefEngine, events: EventSource, targets: Collection[str] | None = None
+) -> float | None:
     """The mean loss on the labels among events that follow on from `start`, or None if there are none.
 
-    Nothing changes. Models that share a state format meet the same examples.
+    Nothing changes. With `targets`, only those count.
     """
     if not _has_labels(events):
         return None
-    return _Training(model.clone(), events, start, np.random.default_rng(0)).loss()
+    return _Training(model.clone(), events, start, np.random.default_rng(0)).loss(targets)
 
 
 def _has_labels(events: EventSource) -> bool:
@@ -87,73 +92,90 @@ class _Training:
     def __init__(
         self, model: BeliefModel, events: EventSource, start: BeliefEngine | None, random: np.random.Generator
     ) -> None:
-        self.model, self.schedule = model, configured().schedule
-        # Examples name slots, so nothing may expire before training ends.
-        self.state = BeliefState(model, Capacity(entities=2**31), start.state.shard if start else Shard())
-        if start:
-            self.state.restore(start.snapshot())
-        length = 1 if self.schedule == "event" else min(-(-len(events) // _RUNS_A_PASS), rows_a_run(model))
-        frames = list(self._frames(events, max(length, 1), strict=start is None))
-        given = np.split(self.state.entities.labels.any(0), model.rules.columns[1:-1])
-        history = History(frames, [np.flatnonzero(columns[1:]) for columns in given])
-        chosen = (
-            examples_for(history, model.layout, head, bool(estimator.timely), random)
-            for head, estimator in zip(
-                model.layout.heads, (start.model if start else model).estimators, strict=True
+        self.model = model
+        self.schedule = configured().schedule
+        with borrowed(start.state) if start else nullcontext():
+            engine = BeliefEngine(model, state=start.state if start else None)
+            engine.state.capacity = _NO_CAP  # examples name slots, so nothing may expire
+            self.view = engine.view
+            length = (
+                1 if self.schedule == "event" else min(-(-len(events) // _RUNS_A_PASS), rows_a_run(model))
             )
-        )
-        self.lessons = [
-            Lesson(estimator, examples, model.rules, random)
-            for estimator, examples in zip(model.estimators, chosen, strict=True)
-            if len(examples.label)
-        ]
-        self.runs = list(self._runs(frames)) if self.lessons else []
+            frames = list(self._frames(engine, events, max(length, 1), strict=start is None))
+            self.fits = list(self._fits(frames, start.model if start else model, random))
+            self._take_states(frames)
+            self.runs = list(self._runs(frames)) if self.fits else []
 
-    def _frames(self, events: EventSource, length: int, strict: bool) -> Iterator[Frame]:
+    def _frames(
+        self, engine: BeliefEngine, events: EventSource, length: int, strict: bool
+    ) -> Iterator[Frame]:
         for first in range(0, len(events), length):
-            for batch, frame in self.state.frames(events.slice(first, length)):
-                if strict and self.state.ignored_labels:
+            for admitted in engine.walked(events.slice(first, length), length):
+                frame = self.view.frame(admitted)
+                if strict and engine.state.total("ignored_labels"):
                     row = np.flatnonzero((frame.kind == Kind.LABEL) & (frame.target == NONE))[0]
-                    raise BeliefError(_misfit(batch.slice(row, 1), self.model.layout))
+                    raise BeliefError(_misfit(admitted.batch.slice(row, 1), self.model.layout))
                 yield frame
+
+    def _fits(
+        self, frames: list[Frame], before: BeliefModel, random: np.random.Generator
+    ) -> Iterator[HeadFit]:
+        model = self.model
+        given = np.split(self.view.state.entities[PREFIX + "labels"].any(0), model.rules.columns[1:-1])
+        history = History(frames, [np.flatnonzero(columns[1:]) for columns in given])
+        for head, estimator, earlier in zip(
+            model.layout.heads, model.estimators, before.estimators, strict=True
+        ):
+            examples = examples_for(history, model.layout, head, bool(earlier.timely), random)
+            if len(examples.label):
+                yield HeadFit(estimator, examples, model.rules, random)
+
+    def _take_states(self, frames: list[Frame]) -> None:
+        """Copies the learned states of only those entities that the frames name. `_places` says where."""
+        named = np.zeros(self.view.state.entities.size, bool)
+        for frame in frames:
+            named[frame.slot[frame.slot != NONE]] = True
+        self._places = np.cumsum(named) - 1
+        self._intrinsic = self.view.state.entities[PREFIX + "intrinsic"][named]
+        self._extrinsic = self.view.state.entities[PREFIX + "extrinsic"][named]
 
     def _runs(self, frames: list[Frame]) -> Iterator[_Run]:
         """Applies the stream once, and reads each example as things stood at its moment."""
         first = 0
         for frame in frames:
             end, wanted = first + len(frame.slot), np.zeros(len(frame.slot), bool)
-            spans = [np.arange(*np.searchsorted(each.examples.member, [first, end])) for each in self.lessons]
+            spans = [np.arange(*np.searchsorted(each.examples.member, [first, end])) for each in self.fits]
             members = [
-                each.examples.member[rows] - first for each, rows in zip(self.lessons, spans, strict=True)
+                each.examples.member[rows] - first for each, rows in zip(self.fits, spans, strict=True)
             ]
             wanted[np.concatenate(members)] = True
-            trace, readings, _ = self.state.apply(frame, wanted)
+            trace, readings, _ = self.view.apply(frame, wanted)
             places = [(np.cumsum(wanted) - 1)[each] for each in members]
-            for lesson, rows, place in zip(self.lessons, spans, places, strict=True):
-                lesson.readings[rows] = torch.from_numpy(readings[place])
-            yield _Run(trace, list(zip(spans, places, strict=True)))
+            for fit, rows, place in zip(self.fits, spans, places, strict=True):
+                fit.readings[rows] = torch.from_numpy(readings[place])
+            yield _Run(trace._replace(slot=self._places[trace.slot]), list(zip(spans, places, strict=True)))
             first = end
-        for lesson in self.lessons:
-            last = lesson.examples.member == NONE
-            lesson.readings[last] = torch.from_numpy(self.state.read(lesson.examples.slot[last]))
+        for fit in self.fits:
+            last = fit.examples.member == NONE
+            fit.readings[last] = torch.from_numpy(self.view.read(fit.examples.slot[last]))
 
     def run(self, effort: float, progress: Report) -> None:
-        if not self.lessons:
+        if not self.fits:
             return
-        for lesson in self.lessons:
-            lesson.standardise()
+        for fit in self.fits:
+            fit.standardise()
         passes = 1 if self.schedule == "event" else max(round(effort * _STEPS / len(self.runs)), 1)
-        total, descent = passes + 1 + len(self.lessons), self._optimiser()
+        total, descent = passes + 1 + len(self.fits), self._optimiser()
         for done in range(passes + 1):
             progress(_STAGE, done, total)
             # The last pass learns nothing: it gives the states that the final weights will serve.
             self._pass(descent if done < passes else None)
             self._note_losses()
-        for done, lesson in enumerate(self.lessons, passes + 2):
+        for done, fit in enumerate(self.fits, passes + 2):
             if self.schedule == "batch":
-                lesson.fit_readout(effort)
+                fit.fit_readout(effort)
             else:
-                lesson.calibrate()
+                fit.calibrate()
             progress(_STAGE, done, total)
         self._note_losses()
         for weights in self.model.parameters():
@@ -175,15 +197,23 @@ class _Training:
         }
         return optimiser([{"params": aggregators}, readouts], rate)
 
-    def loss(self) -> float | None:
-        if not self.lessons:
+    def loss(self, targets: Collection[str] | None = None) -> float | None:
+        layout = self.model.layout
+        counted = [
+            estimator
+            for head, estimator in zip(layout.heads, self.model.estimators, strict=True)
+            if targets is None or layout.targets[head.target][0] in targets
+        ]
+        fits = [each for each in self.fits if each.estimator in counted]
+        if not fits:
             return None
         self._pass(None)
-        return float(np.mean([each.mean_loss(np.arange(len(each.held_out))) for each in self.lessons]))
+        return float(np.mean([each.mean_loss(np.arange(len(each.held_out))) for each in fits]))
 
     def _pass(self, descent: torch.optim.Optimizer | None) -> None:
         self.model.train(descent is not None)
-        intrinsic, extrinsic = self.state.entities.intrinsic.copy(), self.state.entities.extrinsic.copy()
+        intrinsic = self._intrinsic.copy()
+        extrinsic = self._extrinsic.copy()
         for run in self.runs:
             with torch.set_grad_enabled(descent is not None and bool(run.trace.wanted.any())):
                 states, _ = propagate(self.model, run.trace, intrinsic, extrinsic)
@@ -193,34 +223,32 @@ class _Training:
                 torch.stack(losses).sum().backward()
                 torch.nn.utils.clip_grad_norm_(self.model.parameters(), 5.0, foreach=True)
                 descent.step()
-        for lesson in self.lessons:
-            last = lesson.examples.member == NONE
-            slots = lesson.examples.slot[last]
-            lesson.states[last] = self.model.stored_states(intrinsic[slots], extrinsic[slots])
+        for fit in self.fits:
+            last = fit.examples.member == NONE
+            slots = self._places[fit.examples.slot[last]]
+            fit.states[last] = self.model.stored_states(intrinsic[slots], extrinsic[slots])
         self.model.eval()
 
     def _losses(self, run: _Run, states: torch.Tensor, learning: bool) -> Iterator[torch.Tensor]:
-        for lesson, (rows, places) in zip(self.lessons, run.examples, strict=True):
-            lesson.states[rows] = states.detach()[places]
-            taught = ~lesson.held_out[rows]
+        for fit, (rows, places) in zip(self.fits, run.examples, strict=True):
+            fit.states[rows] = states.detach()[places]
+            taught = ~fit.held_out[rows]
             if learning and taught.any():
-                usual = max(len(lesson.held_out) / len(self.runs), 1)
-                yield lesson.loss(rows[taught], states[places[taught]]) / usual
+                usual = max(len(fit.held_out) / len(self.runs), 1)
+                yield fit.loss(rows[taught], states[places[taught]]) / usual
 
     def _note_losses(self) -> None:
         point: dict[str, object] = {"stage": "beliefs", "step": len(self.model.learning_curve)}
         for name, held_out in (("training_loss", False), ("validation_loss", True)):
-            parts = [(lesson, np.flatnonzero(lesson.held_out == held_out)) for lesson in self.lessons]
+            parts = [(fit, np.flatnonzero(fit.held_out == held_out)) for fit in self.fits]
             losses = [
-                lesson.mean_loss(rows[:: 1 + len(rows) // _CURVE_SAMPLE])
-                for lesson, rows in parts
-                if len(rows)
+                fit.mean_loss(rows[:: 1 + len(rows) // _CURVE_SAMPLE]) for fit, rows in parts if len(rows)
             ]
             point[name] = float(np.mean(losses)) if losses else None
         self.model.learning_curve.append(point)
 
 
-def _misfit(label: pa.RecordBatch, layout: Layout) -> str:
+def _misfit(label: pa.RecordBatch, layout: BeliefLayout) -> str:
     row = label.to_pylist()[0]
     entity = row["participants"][0]
     values = [

@@ -49,11 +49,11 @@ def inlined(function: Function) -> Function:
     return inner(function, forceinline=True)
 
 
-def grown(array: np.ndarray, rows: int) -> np.ndarray:
+def grown(array: np.ndarray, rows: int, exactly: bool = False) -> np.ndarray:
     """`array` with at least `rows` rows, the new ones zero. Spare rows take no memory until written."""
     if rows <= len(array):
         return array
-    larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger = np.zeros((rows if exactly else max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger
 

@@ -13,9 +13,10 @@ from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 from graphtide.compiled.kernels import inlined
-from graphtide.state.layout import EMBEDDING
 
-_VECTOR = ir.VectorType(ir.FloatType(), EMBEDDING)
+LANES = 16
+
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _FLAGS = ("reassoc", "contract", "nsz")
 
 # Callers leave out an intrinsic's first parameter, which numba's own annotations do not say.
@@ -36,7 +37,7 @@ def _vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
         return value
     number = context.cast(builder, value, kind, types.float32)
     first = builder.insert_element(_VECTOR(ir.Undefined), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), EMBEDDING)(None))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -71,7 +72,7 @@ def save(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
 def total(_: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
-        add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{EMBEDDING}f32")
+        add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{LANES}f32")
         return builder.call(add, [ir.FloatType()(0), arguments[0]], fastmath=_FLAGS)
 
     return types.float32(_LANES), build

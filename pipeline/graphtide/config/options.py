@@ -24,6 +24,7 @@ class Capacity:
 
     entities: int = 2_000_000
     pairs: int = 12_000_000
+    transients: int = 4_000_000  # such as payments that await a label. They never displace lasting entities
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,15 @@ from scipy import sparse
 from sklearn.metrics import average_precision_score, f1_score
 
 from graphtide.beliefs import BeliefEngine, BeliefModel, train_beliefs
-from graphtide.beliefs.frames import class_numbers
+from graphtide.beliefs.frames import label_values
 from graphtide.beliefs.layout import MEETINGS
 from graphtide.config.ontology import Ontology, Target
 from graphtide.config.options import Report
 from graphtide.evaluation.results import Calibration, Estimate, Measure, area_under_curve, reliability
 from graphtide.evaluation.timeline import CannotEvaluate
-from graphtide.state.entities import Vocabulary, entity_names, entity_of, flattened, strings
+from graphtide.state.labels import as_texts, text_codes
+from graphtide.tables.arrow import entity_names, entity_of, flattened, to_numpy
+from graphtide.tables.names import Vocabulary
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Query, Question
@@ -90,15 +92,17 @@ class _Stream:
 
     def labels(self, name: str, ontology: Ontology) -> _Labels:
         target = ontology.targets[name]
-        named = strings(
+        named = to_numpy(
             pc.is_in(self.batch["relation"], pa.array([name, ""][: 1 + (len(ontology.targets) == 1)]))
         )
         rows = np.flatnonzero((self.kinds == Kind.LABEL) & named)
         last = rows[::-1][np.unique(self.anchor[rows[::-1]], return_index=True)[1]]
         last = last[np.argsort(self._order[last])]
         attributes = self.batch["attributes"].take(last)
-        last, given = last[strings(pc.list_value_length(attributes)) > 0], attributes.flatten()
-        value = class_numbers(given, target.classes) if target.classes else strings(given.field("number"))
+        last, given = last[to_numpy(pc.list_value_length(attributes)) > 0], attributes.flatten()
+        value = label_values(
+            target, text_codes(as_texts(given).fill_null("")), to_numpy(given.field("number"))
+        )
         return _Labels(name, target, rows, self.anchor[last], value, self.times[last])
 
     def incidence(self) -> sparse.csr_array:
@@ -230,7 +234,7 @@ def first_beliefs(beliefs: pa.ListArray, target: str, class_number: int, names: 
     """For each of `names`, the class's probability in its first belief about `target`, or 0."""
     flat = beliefs.flatten()
     flat = flat.filter(pc.equal(flat.field("target"), target))
-    stated = strings(pc.list_element(flat.field("classes"), class_number).field("probability"))
+    stated = to_numpy(pc.list_element(flat.field("classes"), class_number).field("probability"))
     entities, first = np.unique(names.find(entity_names(flat)), return_index=True)
     scores = np.zeros(len(names) + 1)
     scores[entities] = stated[first]

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from graphtide.compiled.kernels import kernel
-from graphtide.state.history import DECAY_SECONDS, TOTAL
 from graphtide.state.walk import PAIR_BURST, SOURCE_BURST, TARGET_BURST
+from graphtide.tables.records import DECAY_SECONDS, TOTAL
 
 
 class Burst(NamedTuple):

@@ -9,7 +9,7 @@ from torch import Tensor
 from graphtide.events.inputs import Sources, Targets, embed
 from graphtide.events.intensities import EDGE_KINDS, PARTNER_KINDS
 from graphtide.events.network import Network
-from graphtide.state.events import Admitted
+from graphtide.state.admission import Admitted
 from graphtide.state.walk import Observations
 
 PAIR_KINDS = PARTNER_KINDS + EDGE_KINDS

@@ -1,6 +1,6 @@
 """The recurrent part of the dynamic GNN (Eqs. 5 to 7), compiled, for training and serving alike.
 
-For each update on the tape, with sigma the activation and `drive` all that is not recurrent:
+For each update on the log, with sigma the activation and `drive` all that is not recurrent:
 
     u' = sigma(M4 u + drive)                                   Eq. 7, only if the event has attributes
     q  = softmax_w(a . LeakyReLU(Wq Z + Wk Z_w))               GATv2
@@ -16,8 +16,8 @@ import torch
 
 from graphtide.compiled.kernels import inlined, kernel
 from graphtide.compiled.simd import if_above, load, save, tanh, total
-from graphtide.state.layout import EMBEDDING, MEMORY, STATE
-from graphtide.state.tape import BLANK, NEIGHBOURS
+from graphtide.features.update_log import BLANK, NEIGHBOURS
+from graphtide.tables.records import EMBEDDING, MEMORY, STATE
 
 # First rows of the matrices in `weights`, each stored input-first: M0, M1, Wq, Wk, M3, M4 and a.
 LOCAL, SELF, QUERY, KEY, ATTRIBUTE = (index * EMBEDDING for index in range(5))
@@ -34,7 +34,7 @@ _SCRATCH = _KEYS + NEIGHBOURS * EMBEDDING
 
 
 class Plan(NamedTuple):
-    reads: np.ndarray  # Tape.reads
+    reads: np.ndarray  # UpdateLog.reads
     carries: np.ndarray  # [updates]: has attributes
     floor: np.float32  # sigma's lower bound: 0 gives the logistic function, -1 gives tanh(x / 2)
 
@@ -49,7 +49,7 @@ class _Gradients(NamedTuple):
 
 
 class Cell(torch.autograd.Function):
-    """From drive [updates, DRIVE] and weights [WEIGHT_ROWS, EMBEDDING] to the tape's filled table."""
+    """From drive [updates, DRIVE] and weights [WEIGHT_ROWS, EMBEDDING] to the log's filled table."""
 
     @staticmethod
     def forward(ctx: Any, drive: torch.Tensor, weights: torch.Tensor, loaded: np.ndarray, plan: Plan) -> Any:

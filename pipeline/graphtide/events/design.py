@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from graphtide.config.options import Preset
-from graphtide.state.layout import Layout
+from graphtide.features.layout import Layout, lineage_of
 from graphtide.state.walk import Foresight
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
@@ -25,6 +25,10 @@ class Design(BaseModel):
     resolution: int = MICROSECONDS  # the least step between timestamps
     typical_wait: int = 60 * MICROSECONDS  # from one of a source's timestamps to its next
     horizon: int = 30 * 86_400 * MICROSECONDS  # the longest wait that is forecast
+
+    def from_seed(self, seed: int) -> "Design":
+        """With the lineage of the first weights that this seed gives."""
+        return self.model_copy(update={"lineage": lineage_of(self, seed)})
 
     @property
     def uses_history(self) -> bool:

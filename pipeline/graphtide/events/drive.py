@@ -8,8 +8,8 @@ import torch
 from graphtide.compiled.kernels import kernel
 from graphtide.compiled.simd import load, save, tanh
 from graphtide.events.cell import DRIVE, GATE
-from graphtide.state.layout import EMBEDDING
-from graphtide.state.tape import DRIVERS, ROLES
+from graphtide.features.update_log import DRIVERS, ROLES
+from graphtide.tables.records import EMBEDDING
 
 
 class Updates(NamedTuple):

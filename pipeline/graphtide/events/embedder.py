@@ -1,4 +1,4 @@
-"""The dynamic GNN: what drives each update, worked out for a whole tape at once, and then the cell."""
+"""The dynamic GNN: what drives each update, worked out for a whole log at once, and then the cell."""
 
 import math
 from typing import NamedTuple
@@ -12,10 +12,8 @@ from graphtide.events.cell import DRIVE, GATE, RECURRENT, WEIGHT_ROWS, Cell, Pla
 from graphtide.events.design import KINDS, Design
 from graphtide.events.drive import Drive, Updates
 from graphtide.events.inputs import CALENDAR, calendar
-from graphtide.state.attributes import SPARE_COLUMNS
-from graphtide.state.events import Admitted
-from graphtide.state.layout import EMBEDDING
-from graphtide.state.tape import (
+from graphtide.features.attributes import SPARE_COLUMNS
+from graphtide.features.update_log import (
     ANCHOR,
     COUNT,
     DRIVERS,
@@ -25,8 +23,10 @@ from graphtide.state.tape import (
     PARTNER,
     PAUSE,
     ROLES,
-    Tape,
+    UpdateLog,
 )
+from graphtide.state.admission import Admitted
+from graphtide.tables.records import EMBEDDING
 from graphtide_schemas.kinds import MICROSECONDS
 
 _DRIVER_SCALE = np.array([0.2, 0.5, 0.5, 0.2, 0.5], np.float32)
@@ -49,8 +49,8 @@ _OF_RECEIVING = (_Average(-1, 1.5, 1.3), _Average(2, 1.5, 1.3), _Average(1, 0.4,
 _AVERAGES = len(_OF_SENDING) + len(_OF_RECEIVING)
 
 
-class Script(NamedTuple):
-    """A tape as the embedder reads it. None of it depends on weights, so training makes it once."""
+class EmbedderInputs(NamedTuple):
+    """A log as the embedder reads it. None of it depends on weights, so training makes it once."""
 
     plan: Plan
     updates: Updates
@@ -59,8 +59,10 @@ class Script(NamedTuple):
     relation: Tensor  # [events]
     kind: Tensor  # [events]
 
-    def to(self, device: torch.device) -> "Script":
-        return Script(self.plan, self.updates, self.loaded, *(tensor.to(device) for tensor in self[3:]))
+    def to(self, device: torch.device) -> "EmbedderInputs":
+        return EmbedderInputs(
+            self.plan, self.updates, self.loaded, *(tensor.to(device) for tensor in self[3:])
+        )
 
 
 class Embedder(nn.Module):
@@ -105,9 +107,9 @@ class Embedder(nn.Module):
                 drivers[role, COUNT, GATE + column] = -average.patience / float(_DRIVER_SCALE[COUNT])
                 biases[:, role, GATE + column] = 1 if average.patience else 4
 
-    def script(self, tape: Tape, admitted: Admitted, node_types: np.ndarray) -> Script:
+    def inputs(self, log: UpdateLog, admitted: Admitted, node_types: np.ndarray) -> EmbedderInputs:
         encoded, literal = admitted.attributes, self.design.literal
-        drivers = np.log(1 + np.minimum(tape.drivers, _DRIVER_LIMITS)) * _DRIVER_SCALE
+        drivers = np.log(1 + np.minimum(log.drivers, _DRIVER_LIMITS)) * _DRIVER_SCALE
         if not self.design.uses_history:
             drivers[:, FORWARD_COUNT : DRIVERS if literal else PAUSE] = 0
         attributes = [
@@ -117,21 +119,21 @@ class Embedder(nn.Module):
             encoded.present,
         ]
         by_event = np.concatenate(attributes, axis=1), admitted.relation_codes, admitted.events.kind
-        types = node_types[np.where(tape.role == PAIR, 0, tape.slot)]
-        return Script(
-            Plan(tape.reads, encoded.carries[tape.event], np.float32(0 if literal else -1)),
-            Updates(tape.event * ROLES + tape.role, types, drivers, not literal),
-            tape.loaded,
+        types = node_types[np.where(log.role == PAIR, 0, log.slot)]
+        return EmbedderInputs(
+            Plan(log.reads, encoded.carries[log.event], np.float32(0 if literal else -1)),
+            Updates(log.event * ROLES + log.role, types, drivers, not literal),
+            log.loaded,
             *map(torch.from_numpy, by_event),
         )
 
-    def forward(self, script: Script) -> Tensor:
-        """The tape's table: [1 + updates + loads, STATE]."""
-        by_event = functional.embedding(script.kind, self.kinds)
-        by_event += functional.embedding(script.relation, self.relations)
-        by_event.addmm_(script.attributes, self.attributes)
-        drive = Drive.apply(script.updates, by_event.view(-1, DRIVE), self.types, self.drivers)
-        return Cell.apply(drive, self.recurrent, script.loaded, script.plan)
+    def forward(self, inputs: EmbedderInputs) -> Tensor:
+        """The log's table: [1 + updates + loads, STATE]."""
+        by_event = functional.embedding(inputs.kind, self.kinds)
+        by_event += functional.embedding(inputs.relation, self.relations)
+        by_event.addmm_(inputs.attributes, self.attributes)
+        drive = Drive.apply(inputs.updates, by_event.view(-1, DRIVE), self.types, self.drivers)
+        return Cell.apply(drive, self.recurrent, inputs.loaded, inputs.plan)
 
 
 def _normal(rows: int, columns: int, deviation: float) -> nn.Parameter:

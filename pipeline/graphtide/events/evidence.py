@@ -7,10 +7,11 @@ import numpy as np
 
 from graphtide.events import anomaly
 from graphtide.events.assessment import IS_EDGE_KIND, IS_PARTNER_KIND, Assessment, Observed
-from graphtide.state.attributes import Encoding
-from graphtide.state.history import ALIVE, DECAY_SECONDS, INTRODUCED, RECEIVED, SENT, SINCE, TOTAL
-from graphtide.state.readings import FORWARD, REVERSE
+from graphtide.features.attributes import Encoding
+from graphtide.features.counters import ALIVE, INTRODUCED, RECEIVED, SENT
+from graphtide.features.readings import FORWARD, REVERSE
 from graphtide.state.walk import PAIR_BURST, SOURCE_BURST, TARGET_BURST, Observations
+from graphtide.tables.records import DECAY_SECONDS, SINCE, TOTAL
 
 _MOST_REASONS = 3
 _LEAST_SHARE = 0.4  # of the main reason's contribution

@@ -9,12 +9,13 @@ from graphtide.events.assessment import IS_PARTNER_KIND, Observed, score_pairs
 from graphtide.events.inputs import Sources, Targets, embed
 from graphtide.events.network import Network
 from graphtide.events.waits import bin_probabilities, summarise
-from graphtide.state.entities import entity_column, entity_names, flattened
-from graphtide.state.layout import EMBEDDING
-from graphtide.state.readings import SLOT
-from graphtide.state.state import FIRST_ENTITY, STRANGER, GraphState
-from graphtide.state.tape import PAIR, Tape
+from graphtide.features.graph import FIRST_ENTITY, STRANGER
+from graphtide.features.readings import SLOT
+from graphtide.features.update_log import PAIR, UpdateLog
+from graphtide.state.state import State
 from graphtide.state.walk import Observations
+from graphtide.tables.arrow import entity_column, entity_names, flattened
+from graphtide.tables.records import EMBEDDING
 from graphtide_schemas.columns import PARTNER, WAIT, lists
 from graphtide_schemas.kinds import Kind
 
@@ -39,7 +40,7 @@ def next_times(
 
 def next_partners(
     network: Network, table: Tensor, seen: Observations, observed: Observed, times: np.ndarray,
-    state: GraphState, top: int,
+    state: State, top: int,
 ) -> pa.Array:  # fmt: skip
     count, kinds = len(times), observed.kinds
     sources = Sources.of(seen.later, times + network.design.typical_wait, observed.sources.relation.numpy())
@@ -54,7 +55,7 @@ def next_partners(
     shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)
     found = slots[rows, best] != STRANGER
     distinct, position = np.unique(slots[rows, best][found], return_inverse=True)
-    entities = entity_column(state.names.names[distinct]).take(position)
+    entities = entity_column(state.node_names(distinct)).take(position)
     partners = pa.StructArray.from_arrays(
         [*entities.flatten(), shares[rows, best][found]], fields=_PARTNER_FIELDS
     )
@@ -62,13 +63,13 @@ def next_partners(
 
 
 def embeddings(
-    table: Tensor, tape: Tape, state: GraphState, batch: pa.RecordBatch, rows: np.ndarray
+    table: Tensor, log: UpdateLog, state: State, batch: pa.RecordBatch, rows: np.ndarray
 ) -> pa.Array:
     """Each participant's Z just after its event, or nothing for one that the event did not update."""
     offsets, participants = flattened(batch["participants"])
     wanted = (rows.astype(np.int64).repeat(np.diff(offsets)) << 32) + state.find(entity_names(participants))
-    updates = (tape.role != PAIR).nonzero()[0]
-    keys = (tape.event[updates].astype(np.int64) << 32) + tape.slot[updates]
+    updates = (log.role != PAIR).nonzero()[0]
+    keys = (log.event[updates].astype(np.int64) << 32) + log.slot[updates]
     order = np.argsort(keys, kind="stable")
     last = np.searchsorted(keys[order], wanted, side="right") - 1
     found = np.isin(wanted, keys)

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from graphtide.events.design import Design
-from graphtide.state.history import ALIVE, COUNTER, OWN, RECEIVED, SENT, SINCE
-from graphtide.state.layout import EMBEDDING, STATE
-from graphtide.state.readings import (
+from graphtide.features.counters import ALIVE, OWN, RECEIVED, SENT
+from graphtide.features.readings import (
     FORWARD,
     NODE_ROW,
     PAIR_ROW,
@@ -20,15 +19,22 @@ from graphtide.state.readings import (
     Readings,
     target_features,
 )
+from graphtide.tables.records import EMBEDDING, SINCE, STATE
 from graphtide_schemas.kinds import MICROSECONDS
 
 _WEEK = 7 * 86_400 * MICROSECONDS
 _FREQUENCIES = 2 * np.pi * np.array([7, 7, 1, 1], np.float32)
 _PHASES = np.pi / 2 * np.array([0, 1, 0, 1], np.float32)
 CALENDAR = len(_PHASES)
-SOURCE_COLUMNS = SOURCE_FEATURES + CALENDAR
+CALENDAR_FEATURES = ("day.sine", "day.cosine", "week.sine", "week.cosine")
+SOURCE_COLUMNS = len(SOURCE_FEATURES) + CALENDAR
 # Without history, a head still knows whether a node exists and how long ago it and the pair last acted.
 _ELAPSED_COLUMNS = [SENT + SINCE, RECEIVED + SINCE, OWN + SINCE, ALIVE]
+
+
+def feature_names(design: Design) -> dict[str, list[str]]:
+    """What each column of a head's first layer reads. A model's file keeps them, so they may change."""
+    return {"source": [*SOURCE_FEATURES, *CALENDAR_FEATURES], "target": list(target_features(design.layout))}
 
 
 def calendar(times: np.ndarray) -> np.ndarray:
@@ -46,8 +52,8 @@ class Sources(NamedTuple):
     def of(cls, readings: Readings, times: np.ndarray, relation_codes: np.ndarray) -> "Sources":
         """`times` are as the producer stated them, for the time of day and week."""
         features = np.empty((len(times), SOURCE_COLUMNS), np.float32)
-        features[:, :SOURCE_FEATURES] = np.log(1 + readings.features)
-        features[:, SOURCE_FEATURES:] = calendar(times)
+        features[:, : len(SOURCE_FEATURES)] = np.log(1 + readings.features)
+        features[:, len(SOURCE_FEATURES) :] = calendar(times)
         return cls(*map(torch.from_numpy, (features, readings.links, relation_codes)))
 
     def take(self, rows: Tensor) -> "Sources":
@@ -153,7 +159,7 @@ class SourceLayer(nn.Module):
 
     def overlook_stream(self) -> None:
         """For a head that would memorise on which days things happened. The time of day and week stay."""
-        self.features.scale[TRAFFIC:SOURCE_FEATURES] = 0
+        self.features.scale[TRAFFIC : len(SOURCE_FEATURES)] = 0
 
     def forward(self, inputs: Embedded, typed: Tensor | None = None) -> Tensor:
         types = inputs.sources.links[:, TYPE]
@@ -167,9 +173,9 @@ class PairLayer(nn.Module):
 
     def __init__(self, design: Design, width: int) -> None:
         super().__init__()
-        visible = None if design.uses_history else [*_ELAPSED_COLUMNS, FORWARD + COUNTER - 1]
+        visible = None if design.uses_history else [*_ELAPSED_COLUMNS, FORWARD + SINCE]
         self.source = SourceLayer(design, width)
-        self.features = Standardised(target_features(design.layout), width, visible)
+        self.features = Standardised(len(target_features(design.layout)), width, visible)
         self.relations = nn.Parameter(torch.zeros(design.layout.relations.size, width))
         self.types = nn.Parameter(torch.zeros(design.layout.types.size, width))
         self.state = _state_weights(design, 2 * EMBEDDING + STATE, width)

@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from graphtide.events.design import KINDS, Design
 from graphtide.events.inputs import Embedded, PairLayer, SourceLayer, silent
-from graphtide.state.history import ALIVE
-from graphtide.state.layout import EMBEDDING, MEMORY
+from graphtide.features.counters import ALIVE
+from graphtide.tables.records import EMBEDDING, MEMORY
 from graphtide_schemas.kinds import Kind
 
 PARTNER_KINDS = (Kind.ADD_EDGE, Kind.INTERACTION)

@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from graphtide.events.design import KINDS, Design
 from graphtide.events.inputs import Embedded, PairLayer, silent
-from graphtide.state.history import STATISTICS
-from graphtide.state.readings import MARK_BLOCKS
+from graphtide.features.readings import MARK_BLOCKS
+from graphtide.tables.records import STATISTICS
 
 _WIDTH = 64
 

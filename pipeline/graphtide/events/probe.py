@@ -10,14 +10,16 @@ import torch
 from graphtide.events.assessment import IS_EDGE_KIND, IS_PARTNER_KIND, score_pairs
 from graphtide.events.inputs import Embedded, Sources, Targets, embed
 from graphtide.events.network import Network
-from graphtide.state.entities import entity_column, entity_names, strings
-from graphtide.state.events import kept_relations, lasting_participants
-from graphtide.state.history import ALIVE, DEGREE, LATEST
+from graphtide.features.counters import ALIVE, DEGREE
+from graphtide.features.graph import FIRST_ENTITY, ORIGIN, STRANGER, STREAM
+from graphtide.features.paths import Paths
+from graphtide.features.readings import IS_LIVE
+from graphtide.state.admission import keeps_relations, lasting_participants
+from graphtide.state.clock import BEFORE_ALL
 from graphtide.state.lookups import Asked, look_up, search_partners
-from graphtide.state.paths import Paths
-from graphtide.state.readings import IS_LIVE
-from graphtide.state.state import FIRST_ENTITY, ORIGIN, STRANGER, STREAM, GraphState
-from graphtide.state.timeline import BEFORE_ALL
+from graphtide.state.state import State
+from graphtide.tables.arrow import entity_column, entity_names, to_numpy
+from graphtide.tables.records import LATEST
 from graphtide_schemas.kinds import Kind
 
 LOG_IMPOSSIBLE = -1000.0
@@ -47,23 +49,25 @@ class Items(NamedTuple):
 
 class Probe(NamedTuple):
     network: Network
-    state: GraphState
+    state: State
     paths: Paths
 
     def clock(self, times: np.ndarray) -> np.ndarray:
-        return np.maximum(times + self.state.timeline.skew, self.state.timeline.now)
+        return np.maximum(times + self.state.clock.skew, self.state.clock.now)
 
     @property
     def soon(self) -> int:
         """The first possible time after the latest event."""
-        now = self.state.timeline.now
+        now = self.state.clock.now
         return 0 if now == BEFORE_ALL else now + self.network.design.resolution
 
     def is_known(self, slots: np.ndarray | int) -> np.ndarray:
-        return self.state.graph.nodes.history[slots, LATEST, ALIVE] > 0
+        return self.state.nodes["history"][slots, LATEST, ALIVE] > 0
 
     def relation_slots(self, items: Items) -> np.ndarray:
-        return self.state.relations.find(kept_relations(self.state, items.kinds, items.relations))
+        return self.state.relations.find(
+            np.where(keeps_relations(self.state, items.kinds), items.relations, "")
+        )
 
     def _read(self, items: Items) -> tuple[torch.Tensor, Sources, Targets, torch.Tensor]:
         state, (count, each) = self.state, items.targets.shape
@@ -73,7 +77,7 @@ class Probe(NamedTuple):
             sources, relations, items.times, items.nows, np.arange(count + 1) * each, items.targets.ravel()
         )
         found = look_up(state, self.paths, asked)
-        stated = items.times - state.timeline.skew
+        stated = items.times - state.clock.skew
         return (
             torch.from_numpy(found.table),
             Sources.of(found.sources, stated, state.layout.relations.of(items.relations)),
@@ -133,18 +137,18 @@ class Probe(NamedTuple):
         slots, times = self.state.find(names), self.clock(events["time"].to_numpy())
         targets = np.where(np.diff(offsets) > 1, slots[offsets[1:] - 1], STRANGER)
         kinds = events["kind"].to_numpy().astype(np.int64)
-        return Items(kinds, slots[offsets[:-1]], strings(events["relation"]), times, times, targets[:, None])
+        return Items(kinds, slots[offsets[:-1]], to_numpy(events["relation"]), times, times, targets[:, None])
 
     def search(self, source: int, now: int) -> tuple[np.ndarray, np.ndarray]:
         """A source's likely partners, and an even sample of the other slots."""
         found = search_partners(self.state, self.paths, source if self.is_known(source) else ORIGIN, now)
-        sample = np.arange(FIRST_ENTITY, len(self.state.names), self._sample_stride)
+        sample = np.arange(FIRST_ENTITY, self.state.nodes.size, self._sample_stride)
         sample = sample[self.is_known(sample)]
         return found, sample[~np.isin(sample, found, assume_unique=True)]
 
     @property
     def _sample_stride(self) -> int:
-        return 1 + len(self.state.names) // _SAMPLE
+        return 1 + self.state.nodes.size // _SAMPLE
 
     def log_probabilities(self, items: Items, offered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Sorted slots, and log P(partner) for each item and slot. STRANGER, the first, is any newcomer.
@@ -170,23 +174,24 @@ class Probe(NamedTuple):
         offered = self.state.find(entity_names(candidates))
         offered[~self.is_known(offered)] = STRANGER
         slots, scores = self.log_probabilities(self.items_of(events), offered)
-        nodes = self.state.graph.nodes.history[STREAM, LATEST, DEGREE]
+        nodes = self.state.nodes["history"][STREAM, LATEST, DEGREE]
         scores[:, 0] -= math.log(max(_STRANGERS_PER_NODE * nodes, 1))
         return scores[:, slots.searchsorted(offered)]
 
     def edge_items(self, kind: Kind, pairs: np.ndarray, time: int) -> Items:
-        keys, times = self.state.graph.pair_index.keys[pairs], np.full(len(pairs), time)
-        relations = self.state.relations.names[keys[:, 2]]
-        return Items(np.full(len(pairs), kind), keys[:, 0], relations, times, times, keys[:, 1:2])
+        ends = self.state.pairs["ends"][pairs]
+        times = np.full(len(pairs), time)
+        relations = to_numpy(self.state.relations.column.take(self.state.pairs["relation"][pairs]))
+        return Items(np.full(len(pairs), kind), ends[:, 0], relations, times, times, ends[:, 1:])
 
     def edge_intensities(self, kind: Kind, time: int) -> pa.Table:
         """Every live edge's source, target, relation and intensity of being deleted or updated."""
         pairs = self.state.live_edges().nonzero()[0]
-        pairs = pairs[np.argsort(self.state.graph.pair_index.keys[pairs, 0], kind="stable")]
-        items, names = self.edge_items(kind, pairs, int(self.clock(np.array(time)))), self.state.names.names
+        pairs = pairs[np.argsort(self.state.pairs["ends"][pairs, 0], kind="stable")]
+        items = self.edge_items(kind, pairs, int(self.clock(np.array(time))))
         columns = {
-            "source": entity_column(names[items.sources]),
-            "target": entity_column(names[items.targets[:, 0]]),
+            "source": entity_column(self.state.node_names(items.sources)),
+            "target": entity_column(self.state.node_names(items.targets[:, 0])),
             "relation": pa.array(items.relations, pa.string()),
             "intensity": np.exp(self.log_targets(items)[:, 0].astype(np.float64)),
         }

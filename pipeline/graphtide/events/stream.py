@@ -4,24 +4,25 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from graphtide.config.options import Outputs, Shard
+from graphtide.config.options import Outputs
 from graphtide.events import forecasts
 from graphtide.events.assessment import Observed, assess
 from graphtide.events.evidence import Case
 from graphtide.events.network import Network
-from graphtide.state import timeline
-from graphtide.state.events import Admitted, admit
-from graphtide.state.paths import Paths
-from graphtide.state.readings import SLOT
-from graphtide.state.state import FIRST_ENTITY, GraphState
-from graphtide.state.tape import Tape, store
-from graphtide.state.walk import Observations, walk
+from graphtide.features.graph import FIRST_ENTITY
+from graphtide.features.paths import Paths
+from graphtide.features.readings import SLOT
+from graphtide.features.update_log import UpdateLog, store
+from graphtide.state import clock
+from graphtide.state.admission import Admitted
+from graphtide.state.state import State
+from graphtide.state.walk import Observations, walk_through
 from graphtide_schemas.columns import PREDICTIONS, lists
 from graphtide_schemas.kinds import Kind
 
 FLAGS = ("late", "future", "impossible", "unknown_entity", "warming_up")
 _IMPOSSIBLE, _UNKNOWN, _WARMING_UP = 4, 8, 16
-assert (timeline.LATE, timeline.FUTURE) == (1, 2)
+assert (clock.LATE, clock.FUTURE) == (1, 2)
 _FLAG_LISTS = pa.array(
     [[flag for bit, flag in enumerate(FLAGS) if bits >> bit & 1] for bits in range(2 ** len(FLAGS))],
     pa.list_(pa.string()),
@@ -35,24 +36,20 @@ def empty_lists(column: str, count: int) -> pa.Array:
     return pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), _NOTHING[column])
 
 
-def replay(network: Network, state: GraphState, paths: Paths, batch: pa.RecordBatch, shard: Shard) -> None:
-    admitted = admit(state, batch, shard)
-    nobody = np.zeros(len(batch), bool)
-    _advance(
-        network, state, paths, admitted, Observations.blank(admitted.events, nobody, state.layout, False, 0)
-    )
+def replay(network: Network, state: State, paths: Paths, admitted: Admitted) -> None:
+    _advance(network, state, paths, admitted, Observations.nothing(admitted.events, state.layout))
 
 
 def predict(
-    network: Network, state: GraphState, paths: Paths, batch: pa.RecordBatch, shard: Shard, outputs: Outputs
+    network: Network, state: State, paths: Paths, admitted: Admitted, outputs: Outputs
 ) -> tuple[np.ndarray, dict[str, pa.Array]]:
-    """Apply a batch without labels. Returns the rows that this shard owns, and its columns of PREDICTIONS."""
-    admitted = admit(state, batch, shard)
+    """Applies admitted rows. Returns the events that this shard owns, and their columns of PREDICTIONS."""
+    batch = admitted.event_batch
     shortlist = forecasts.shortlist_size(outputs.next_partners)
     seen = Observations.blank(
         admitted.events, admitted.events.owned, state.layout, outputs.next_time, shortlist
     )
-    tape, table = _advance(network, state, paths, admitted, seen)
+    log, table = _advance(network, state, paths, admitted, seen)
     rows = admitted.events.owned.nonzero()[0]
     if not len(rows):
         return rows, {}
@@ -75,7 +72,7 @@ def predict(
         )
         if outputs.next_partners
         else empty_lists("next_partners", len(rows)),
-        "embeddings": forecasts.embeddings(table, tape, state, batch, rows)
+        "embeddings": forecasts.embeddings(table, log, state, batch, rows)
         if outputs.embeddings
         else empty_lists("embeddings", len(rows)),
     }
@@ -83,15 +80,13 @@ def predict(
 
 
 def _advance(
-    network: Network, state: GraphState, paths: Paths, admitted: Admitted, seen: Observations
-) -> tuple[Tape, Tensor]:
+    network: Network, state: State, paths: Paths, admitted: Admitted, seen: Observations
+) -> tuple[UpdateLog, Tensor]:
     graph = state.graph
-    tape = Tape.with_room(len(admitted.events.slots), seen.readings)
-    walk(graph, tape, paths, admitted.events, seen, network.design.foresight)
-    tape = tape.trimmed()
-    table = network.embedder(network.embedder.script(tape, admitted, graph.type))
-    store(graph.nodes, graph.pairs, tape.owners, table.numpy())
-    return tape, table
+    log = walk_through(state, paths, admitted, seen, network.design.foresight)
+    table = network.embedder(network.embedder.inputs(log, admitted, graph.type))
+    store(graph.nodes, graph.pairs, log.owners, table.numpy())
+    return log, table
 
 
 def _anomalies(network: Network, case: Case, reasons_above: float) -> dict[str, pa.Array]:

@@ -1,1 +1,1 @@
-"""A shard's graph, kept in arrays. Nothing here depends on the weights of a model."""
+"""A shard's one state: how events enter it, and how it is capped, mirrored, divided and erased."""

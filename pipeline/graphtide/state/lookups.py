@@ -5,20 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from graphtide.compiled.kernels import kernel
-from graphtide.state.history import ALIVE, LATEST
-from graphtide.state.layout import STATE
-from graphtide.state.paths import END, Paths, trace
-from graphtide.state.readings import (
+from graphtide.features.counters import ALIVE
+from graphtide.features.graph import STRANGER, Graph
+from graphtide.features.paths import END, Paths, trace
+from graphtide.features.readings import (
     SOURCE_FEATURES,
     Readings,
+    approach_of,
     blank_marks,
     read_marks,
     read_source,
     read_target,
     target_features,
 )
-from graphtide.state.state import STRANGER, Graph, GraphState
-from graphtide.state.tape import Tape, store
+from graphtide.features.update_log import UpdateLog, abandon
+from graphtide.state.state import State
+from graphtide.tables.records import LATEST, STATE
 
 _THIRD_HOPS = 64
 _BLANK_ROW = np.zeros((1, STATE), np.float32)
@@ -42,24 +44,24 @@ class Found(NamedTuple):
     table: np.ndarray  # the embeddings that the readings link to
 
 
-def look_up(state: GraphState, paths: Paths, asked: Asked) -> Found:
+def look_up(state: State, paths: Paths, asked: Asked) -> Found:
     layout, graph = state.layout, state.graph
     sources = Readings.blank(len(asked.sources), SOURCE_FEATURES)
     targets = Readings.blank(len(asked.targets), target_features(layout))
     marks = blank_marks(len(asked.sources), layout)
-    tape = Tape.with_room(0, len(asked.sources) + len(asked.targets))
+    log = UpdateLog.with_room(0, len(asked.sources) + len(asked.targets))
     _read(
-        graph, tape, paths, Asked(*(np.array(column, np.int64) for column in asked)), sources, targets, marks
+        graph, log, paths, Asked(*(np.array(column, np.int64) for column in asked)), sources, targets, marks
     )
-    tape = tape.trimmed()
-    store(graph.nodes, graph.pairs, tape.owners, tape.loaded)
-    return Found(sources, targets, marks, np.concatenate([_BLANK_ROW, tape.loaded]))
+    log = log.trimmed()
+    abandon(graph, log)
+    return Found(sources, targets, marks, np.concatenate([_BLANK_ROW, log.loaded]))
 
 
 @kernel
 def _read(
     graph: Graph,
-    tape: Tape,
+    log: UpdateLog,
     paths: Paths,
     asked: Asked,
     sources: Readings,
@@ -69,13 +71,13 @@ def _read(
     traced = (-1, -1)
     for index in range(len(asked.sources)):
         time, now, relation, target = asked.times[index], asked.nows[index], asked.relations[index], STRANGER
-        source = read_source(graph, tape, asked.sources[index], time, now, sources, index)
+        source = read_source(graph, log, asked.sources[index], time, now, sources, index)
         for row in range(asked.offsets[index], asked.offsets[index + 1]):
             if traced != (source, now):
                 trace(graph, paths, source, now)
                 traced = source, now
             target = asked.targets[row]
-            read_target(graph, tape, paths, source, target, relation, time, now, targets, row)
+            read_target(graph, log, paths, approach_of(source, relation, time, now), target, targets, row)
         read_marks(graph, source, target, relation, time, marks[index])
 
 
@@ -84,7 +86,7 @@ def _trace(graph: Graph, paths: Paths, source: int, now: int) -> None:
     trace(graph, paths, source, now)
 
 
-def search_partners(state: GraphState, paths: Paths, source: int, now: int) -> np.ndarray:
+def search_partners(state: State, paths: Paths, source: int, now: int) -> np.ndarray:
     """At most 7,000 live nodes: within two hops, three along the best paths, or lately chosen by anyone."""
     graph = state.graph
     _trace(graph, paths, source, now)

@@ -14,6 +14,7 @@ from graphtide_schemas.kinds import MICROSECONDS, Kind
 
 ANNOUNCED_PER_SECOND = 16
 _KINDS = (Kind.INTERACTION, Kind.ADD_EDGE)
+IS_ANNOUNCED_KIND = np.isin(list(Kind), _KINDS)
 
 
 def announced(rows: pa.RecordBatch) -> np.ndarray:

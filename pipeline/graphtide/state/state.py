@@ -1,150 +1,223 @@
-"""A shard's whole graph: its arrays, the names behind their slots, and its clock."""
+"""A shard's one state, which the event model and the belief model both read.
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+| Table    | A row for                                       | Its columns are declared in            |
+|----------|-------------------------------------------------|----------------------------------------|
+| entities | each name                                       | this file, `labels`, `beliefs.columns` |
+| nodes    | each entity that lasts, and so has a history    | `features.graph`, `beliefs.columns`    |
+| pairs    | each source, target and relation that have met  | `features.graph`                       |
+| stream   | nothing: its one row holds the clock and totals | this file, `clock`, `features.graph`   |
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from graphtide.compiled.kernels import grown
-from graphtide.config.options import Shard
-from graphtide.state import history
-from graphtide.state.entities import ABSENT, Vocabulary
-from graphtide.state.history import Records
-from graphtide.state.layout import Layout
-from graphtide.state.ownership import SEPARATOR, digests
-from graphtide.state.pairs import PairIndex
-from graphtide.state.timeline import Timeline
+from graphtide.config.options import Capacity, Shard
+from graphtide.features import graph
+from graphtide.features.counters import ALIVE, DEGREE, LIVE, NODE, PAIR
+from graphtide.features.graph import FIRST_ENTITY, ORIGIN, STRANGER, STREAM, Graph
+from graphtide.features.layout import Layout
+from graphtide.state import clock
+from graphtide.state.clock import Clock
+from graphtide.tables.arrow import SEPARATOR, entity_column, entity_of
+from graphtide.tables.columns import Column, Table
+from graphtide.tables.names import ABSENT, Names, Vocabulary, digests
+from graphtide.tables.pairs import PairIndex, cells_for, intern_pairs
+from graphtide.tables.records import LATEST, Records
+from graphtide.tables.replica import Replica
+from graphtide_schemas.kinds import Entity
 
-# Node slots that stand for no entity. STRANGER, like pair slot 0, is always blank: it is what an unknown
-# entity reads as. ORIGIN has the history of all newcomers, and its DEGREE counts live edges. STREAM has
-# the history of all events, and its DEGREE counts live nodes.
-STRANGER, ORIGIN, STREAM, FIRST_ENTITY = 0, 1, 2, 3
-NO_RELATION = 0
-RING = 32
-ACTIVE = 4096
-EVENTS_SEEN, PARTNERS_SEEN, EVICTED_NODES, EVICTED_PAIRS = range(4)
+TOTALS = (
+    "rows",  # labels included
+    "events",
+    "until_check",  # participants that may still come before the cap is looked at
+    "evicted_entities",
+    "evicted_transients",
+    "evicted_pairs",
+    "ignored_labels",  # that fit no target and class of the model of the time
+    "unmatched_labels",  # of a transient entity that had not come, or had expired
+)
+_ENTITY_COLUMNS = (
+    Column("digest", "uint32"),  # the name's hash, which picks its owner
+    Column("node", "int32", refers_to="nodes"),
+    Column("transient", "bool"),  # as the ontology said when it first came
+    Column("known", "bool"),  # something has named it, and it has not been deleted since
+    Column("touched", "int64", is_time=True),  # when it was last named
+)
+_NODE_COLUMNS = (Column("entity", "int32", refers_to="entities"),)
+_STREAM_COLUMNS = (Column("totals", "int64", (TOTALS,)), *clock.COLUMNS, *graph.STREAM_COLUMNS)
+_RESERVED_NAMES = tuple(SEPARATOR + name for name in ("stranger", "origin", "stream"))
+
+Changes = dict[str, tuple[Column, np.ndarray]]
 
 
-class Graph(NamedTuple):
-    nodes: Records
-    pairs: Records
-    pair_index: PairIndex
-    ring: np.ndarray  # [nodes, 2, RING]: distinct counterparts, latest first, then STRANGER
-    digest: np.ndarray  # [nodes]: the name's hash, which picks the owner and seeds the embedding
-    type: np.ndarray  # [nodes]: a code of Layout.types
-    # Each node's pairs form a chain, so that deleting it costs no more than making them did. A link is
-    # 2 * pair + side. Link 0 ends a chain; `next_link` holds link + 1, or 0 for a pair that is in none.
-    first_link: np.ndarray  # [nodes]
-    next_link: np.ndarray  # [pairs, 2]
-    active: np.ndarray  # [ACTIVE]: the latest partners of anyone, a circular buffer
-    totals: np.ndarray
+class Reader(NamedTuple):
+    """What the state needs to know of the model that reads it."""
+
+    layout: Layout
+    lineage: str = ""  # of its embeddings
+    targets: tuple[tuple[str, str], ...] = ()  # each one's name and entity type
 
 
-NODE_ARRAYS = ("ring", "digest", "type", "first_link")
-_STORED_RECORDS = ("times", "history", "marks", "embedding")
-
-
-class GraphState:
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.names = Vocabulary(tuple(SEPARATOR + name for name in ("stranger", "origin", "stream")))
+class State:
+    def __init__(self, reader: Reader, capacity: Capacity = Capacity(), shard: Shard = Shard()) -> None:
+        self.capacity = capacity
+        self.shard = shard
+        self.names = Vocabulary(_RESERVED_NAMES)  # a name's slot is its row in `entities`
         self.relations = Vocabulary(("",))
-        self.timeline = Timeline.start(layout.usual_gap)
-        self.graph = Graph(
-            nodes=Records.empty(history.NODE_HISTORY, 3, layout.tracked_columns),
-            pairs=Records.empty(history.PAIR_HISTORY, 1, layout.tracked_columns),
-            pair_index=PairIndex.of(np.zeros((1, 3), np.int32)),
-            ring=np.zeros((0, 2, RING), np.int32),
-            digest=np.zeros(0, np.uint32),
-            type=np.zeros(0, np.int32),
-            first_link=np.zeros(0, np.int32),
-            next_link=np.zeros((0, 2), np.int32),
-            active=np.zeros(ACTIVE, np.int32),
-            totals=np.zeros(4, np.int64),
+        self.entities = Table([], FIRST_ENTITY)
+        self.nodes = Table([], FIRST_ENTITY)
+        self.pairs = Table([], 1)
+        self.stream = Table([], 1)
+        self.epoch = 0  # rises whenever rows are renumbered or columns change
+        self.replica: Replica | None = None  # the one copy that follows the `unsaved` marks, in this epoch
+        self.is_borrowed = False
+        self.take_over(reader)
+        self.entities["node"][:] = self.nodes["entity"][:] = np.arange(FIRST_ENTITY)
+        self.clock.values[:] = Clock.start(reader.layout.usual_gap).values
+        self.index_pairs()
+
+    def take_over(self, reader: Reader) -> None:
+        """Facts carry over by name. What another lineage of weights learned starts again."""
+        self.reader = reader
+        self.declare(self.stream, _STREAM_COLUMNS)
+        self.declare(self.entities, _ENTITY_COLUMNS)
+        self.declare(self.pairs, graph.pair_columns(reader.layout, reader.lineage))
+        changes = self.declare(
+            self.nodes, [*_NODE_COLUMNS, *graph.node_columns(reader.layout, reader.lineage)]
         )
-        self.reserve(pairs=0)
+        if "type" in changes:
+            types = self.types_of(self.nodes["entity"][FIRST_ENTITY:])
+            self.nodes["type"][FIRST_ENTITY:] = self.layout.types.of(types)
 
-    def intern(self, names: np.ndarray) -> np.ndarray:
-        """The node slot of each entity name. A new slot is blank until an event brings it to life."""
+    def declare(self, table: Table, columns: Iterable[Column]) -> Changes:
+        if changes := table.declare(columns):
+            self.begin_epoch()
+        return changes
+
+    def begin_epoch(self) -> None:
+        self.epoch += 1
+        self.replica = None
+
+    @property
+    def layout(self) -> Layout:
+        return self.reader.layout
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        return {"entities": self.entities, "nodes": self.nodes, "pairs": self.pairs, "stream": self.stream}
+
+    @property
+    def clock(self) -> Clock:
+        return Clock(self.stream.arrays["clock"][0], self.stream.arrays["latest_times"][0])
+
+    def total(self, name: str) -> int:
+        return int(self.stream.arrays["totals"][0, TOTALS.index(name)])
+
+    def count(self, name: str, more: int | np.integer) -> None:
+        self.stream.arrays["totals"][0, TOTALS.index(name)] += more
+
+    @property
+    def graph(self) -> Graph:
+        """What kernels take. It lasts until a table grows."""
+        nodes = self.nodes.arrays
+        return Graph(
+            nodes=self.nodes.view(Records, counters=len(NODE.counters)),
+            pairs=self.pairs.view(Records, counters=len(PAIR.counters)),
+            pair_index=self.pair_index,
+            ring=nodes["ring"],
+            entity=nodes["entity"],
+            digest=self.entities.arrays["digest"],
+            type=nodes["type"],
+            first_link=nodes["first_link"],
+            next_link=self.pairs.arrays["next_link"],
+            active=self.stream.arrays["active"][0],
+            partners_seen=self.stream.arrays["partners_seen"],
+        )
+
+    @property
+    def pair_index(self) -> PairIndex:
+        """After a kernel has added pairs through it, call `note_new_pairs`."""
+        return PairIndex(self.pairs.arrays["ends"], self.pairs.arrays["relation"], self._cells, self._filled)
+
+    def note_new_pairs(self) -> None:
+        self.pairs.size = int(self._filled[0])
+
+    def reserve_pairs(self, more: int) -> None:
+        self.pairs.reserve(self.pairs.size + more)
+        if 2 * (self.pairs.size + more) > len(self._cells):
+            self.index_pairs(more)
+
+    def index_pairs(self, more: int = 0) -> None:
+        self._cells = cells_for(self.pairs.size + more)
+        self._filled = np.zeros(1, np.int64)
+        rows = np.empty(self.pairs.size, np.int64)
+        intern_pairs(self.pair_index, self.pairs["ends"], self.pairs["relation"], rows)
+
+    def intern(
+        self,
+        names: pa.Array,
+        transient: np.ndarray,
+        needs_node: np.ndarray,
+        may_add: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Each name's row in `entities`, or ABSENT. A new row is blank until something brings it to life."""
         first = len(self.names)
-        slots = self.names.intern(names)
+        slots = self.names.intern(names, may_add)
         if len(self.names) > first:
-            self.reserve(pairs=0)
-            new = self.names.names[first:]
-            self.graph.digest[first : len(self.names)] = digests(new)
-            self.graph.type[first : len(self.names)] = self.type_codes(new)
+            self.entities.append(len(self.names) - first)
+            new = slots >= first
+            self.entities["digest"][first:] = digests(self.names.column[first:])
+            self.entities["transient"][slots[new]] = transient[new]
+        lacking = slots[needs_node & (slots != ABSENT) & (self.entities.arrays["node"][slots] == STRANGER)]
+        if len(lacking):
+            self._add_nodes(lacking[np.sort(np.unique(lacking, return_index=True)[1])])
         return slots
 
-    def find(self, names: np.ndarray) -> np.ndarray:
-        slots = self.names.find(names)
-        slots[slots == ABSENT] = STRANGER
-        return slots
+    def _add_nodes(self, slots: np.ndarray) -> None:
+        nodes = self.nodes.append(len(slots))
+        self.entities["node"][slots] = nodes
+        self.entities["unsaved"][slots] = True
+        self.nodes["entity"][nodes] = slots
+        self.nodes["type"][nodes] = self.layout.types.of(self.types_of(slots))
 
-    def type_codes(self, names: np.ndarray) -> np.ndarray:
-        return self.layout.types.of(np.array([name.partition(SEPARATOR)[0] for name in names], object))
+    def find(self, names: Names) -> np.ndarray:
+        """Each name's row in `nodes`, or STRANGER."""
+        return self.entities["node"][self.names.find(names).clip(STRANGER)]
 
-    def reserve(self, pairs: int) -> None:
-        """Make room for every named node, and for this many more pairs."""
-        graph, node_count = self.graph, len(self.names)
-        if node_count > len(graph.ring):
-            arrays: dict[str, Any] = {name: grown(getattr(graph, name), node_count) for name in NODE_ARRAYS}
-            graph = graph._replace(nodes=graph.nodes.grown(node_count), **arrays)
-        index = graph.pair_index.with_room(pairs)
-        pair_count = index.size + pairs
-        if index is not graph.pair_index or pair_count > len(graph.next_link):
-            links = grown(graph.next_link, pair_count)
-            graph = graph._replace(pair_index=index, pairs=graph.pairs.grown(pair_count), next_link=links)
-        self.graph = graph
+    def node_names(self, nodes: np.ndarray) -> pa.Array:
+        return self.names.column.take(self.nodes["entity"][nodes])
 
-    def owned(self, slots: np.ndarray, shard: Shard) -> np.ndarray:
-        return self.graph.digest[slots] % shard.count == shard.index
+    def entity_at(self, node: int) -> Entity:
+        return entity_of(self.names[self.nodes["entity"][node]])
+
+    def types_of(self, slots: np.ndarray) -> pa.Array:
+        return entity_column(self.names.column.take(slots)).field("type")
+
+    def owners(self, nodes: np.ndarray) -> np.ndarray:
+        return self.entities["digest"][self.nodes["entity"][nodes]] % self.shard.count
+
+    def owned(self, nodes: np.ndarray) -> np.ndarray:
+        return self.owners(nodes) == self.shard.index
 
     def alive(self) -> np.ndarray:
-        return self.graph.nodes.history[: len(self.names), history.LATEST, history.ALIVE] > 0
+        return self.nodes["history"][:, LATEST, ALIVE] > 0
 
     def live_edges(self) -> np.ndarray:
-        """Whether a lasting edge holds each pair slot."""
-        return self.graph.pairs.history[: self.graph.pair_index.size, history.LATEST, history.LIVE] > 0
+        """Whether a lasting edge holds each pair."""
+        return self.pairs["history"][:, LATEST, LIVE] > 0
 
     def sizes(self) -> dict[str, int]:
-        totals, degrees = (
-            self.graph.totals,
-            self.graph.nodes.history[:FIRST_ENTITY, history.LATEST, history.DEGREE],
-        )
+        degrees = self.nodes["history"][:FIRST_ENTITY, LATEST, DEGREE]
+        held = sum(table.size * table.row_bytes for table in self.tables.values())
         return {
             "entities": int(degrees[STREAM]),
-            "pairs": self.graph.pair_index.size - 1,
+            "transients": self.entities.size - self.nodes.size,
+            "pairs": self.pairs.size - 1,
             "live_edges": int(degrees[ORIGIN]),
-            "bytes": sum(array.nbytes for _, array in self.stored_arrays())
-            + self.graph.pair_index.cells.nbytes,
-            "evicted_entities": int(totals[EVICTED_NODES]),
-            "evicted_pairs": int(totals[EVICTED_PAIRS]),
-            "events": int(totals[EVENTS_SEEN]),
+            "bytes": held + self.names.nbytes + self._cells.nbytes,
+            **{name: self.total(name) for name in TOTALS if name not in ("rows", "until_check")},
+            **self.clock.counts(),
         }
-
-    def stored_arrays(self) -> Iterator[tuple[str, np.ndarray]]:
-        """Views of the filled part of every array that must outlast the process."""
-        graph, node_count, pair_count = self.graph, len(self.names), self.graph.pair_index.size
-        for name in _STORED_RECORDS:
-            yield f"nodes.{name}", getattr(graph.nodes, name)[:node_count]
-            yield f"pairs.{name}", getattr(graph.pairs, name)[:pair_count]
-        for name in NODE_ARRAYS:
-            yield f"nodes.{name}", getattr(graph, name)[:node_count]
-        yield "pairs.keys", graph.pair_index.keys[:pair_count]
-        yield "pairs.next_link", graph.next_link[:pair_count]
-        yield from (("active", graph.active), ("totals", graph.totals), ("timeline", self.timeline.values))
-
-    def snapshot(self) -> dict[str, np.ndarray]:
-        arrays = {name: array.copy() for name, array in self.stored_arrays()}
-        return arrays | self.names.snapshot("names") | self.relations.snapshot("relations")
-
-    @classmethod
-    def restore(cls, layout: Layout, arrays: dict[str, np.ndarray]) -> "GraphState":
-        state = cls(layout)
-        state.names.restore("names", arrays)
-        state.relations.restore("relations", arrays)
-        state.graph = state.graph._replace(pair_index=PairIndex.of(arrays["pairs.keys"]))
-        state.reserve(pairs=0)
-        for name, array in state.stored_arrays():
-            array[...] = arrays[name]
-        return state

@@ -3,38 +3,32 @@
 import numpy as np
 
 from graphtide.compiled.kernels import inlined, inner
-from graphtide.state.events import Events
-from graphtide.state.history import (
+from graphtide.features.counters import (
     ALIVE,
-    ATTRACTED,
     DECLARED,
     DEGREE,
-    EARLIER,
-    INTRODUCED,
-    LATEST,
+    EVENTS,
     LIVE,
-    NEVER,
     OWN,
-    OWN_MARKS,
     RECEIVED,
-    RECEIVED_MARKS,
     SENT,
-    SENT_MARKS,
-    SINCE,
-    TOTAL,
-    TURNS,
-    Records,
-    advance,
-    erase,
-    fire,
-    note_marks,
-    note_turn,
+    note_contact,
+    note_first_contact,
     take_turn,
 )
-from graphtide.state.pairs import intern_pair
-from graphtide.state.readings import pair_or_blank
-from graphtide.state.state import ACTIVE, NO_RELATION, ORIGIN, PARTNERS_SEEN, RING, STRANGER, STREAM, Graph
-from graphtide.state.tape import (
+from graphtide.features.graph import (
+    ACTIVE,
+    NO_RELATION,
+    ORIGIN,
+    OWN_MARKS,
+    RECEIVED_MARKS,
+    RING,
+    SENT_MARKS,
+    STRANGER,
+    STREAM,
+    Graph,
+)
+from graphtide.features.update_log import (
     ANCHOR,
     COUNT,
     ELAPSED,
@@ -46,11 +40,25 @@ from graphtide.state.tape import (
     PAUSE,
     REVERSE_COUNT,
     UPDATES,
-    Tape,
+    UpdateLog,
     commit_updates,
     plan_update,
     row_of,
     seed_embedding,
+)
+from graphtide.state.admission import Events
+from graphtide.tables.pairs import find_pair, intern_pair
+from graphtide.tables.records import (
+    EARLIER,
+    LATEST,
+    NEVER,
+    SINCE,
+    TOTAL,
+    Records,
+    advance,
+    blank,
+    fire,
+    note_marks,
 )
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
@@ -69,15 +77,15 @@ def is_possible(graph: Graph, events: Events, event: int) -> bool:
         return not node[DECLARED] and (events.owned[event] or node[ALIVE] > 0)
     if kind in (DELETE_NODE, UPDATE_NODE):
         return node[ALIVE] > 0
-    pair = pair_or_blank(graph, events.slots[first], events.slots[first + 1], events.relation[event])
+    pair = find_pair(graph.pair_index, events.slots[first], events.slots[first + 1], events.relation[event])
     return (graph.pairs.history[pair, LATEST, LIVE] > 0) != (kind == ADD_EDGE)
 
 
 @inlined
-def apply_event(graph: Graph, tape: Tape, events: Events, event: int) -> bool:
+def apply_event(graph: Graph, log: UpdateLog, events: Events, event: int) -> bool:
     """Apply a possible event and plan its embedding updates. Returns whether it brought a new node."""
     kind, time, first = events.kind[event], events.time[event], events.offsets[event]
-    anchor, first_update, created = events.slots[first], tape.counts[UPDATES], False
+    anchor, first_update, created = events.slots[first], log.counts[UPDATES], False
     touch_node(graph, STREAM, time)
     fire(graph.nodes, STREAM, SENT)
     if not graph.nodes.history[STREAM, LATEST, OWN + TOTAL]:
@@ -88,7 +96,7 @@ def apply_event(graph: Graph, tape: Tape, events: Events, event: int) -> bool:
         to_front(graph.ring[STREAM, LATEST], slot)
         if not graph.nodes.history[slot, LATEST, ALIVE]:
             counter = OWN if kind == ADD_NODE else SENT if position == first else RECEIVED
-            _create_node(graph, tape, slot, time, counter)
+            _create_node(graph, log, slot, time, counter)
             created = True
     if kind == DELETE_NODE:
         _delete_node(graph, anchor, time)
@@ -97,7 +105,7 @@ def apply_event(graph: Graph, tape: Tape, events: Events, event: int) -> bool:
         graph.nodes.history[anchor, LATEST, DECLARED] = 1
         touch_node(graph, ORIGIN, time)
         _note(graph.nodes, ORIGIN, OWN_MARKS, OWN, events, event)
-        _plan_node_update(graph, tape, ORIGIN, event, NEWCOMERS, OWN)
+        _plan_node_update(graph, log, ORIGIN, event, NEWCOMERS, OWN)
     counter = OWN if kind in (ADD_NODE, UPDATE_NODE, DELETE_EDGE) else SENT
     if counter == SENT:
         take_turn(graph.nodes.history[anchor, LATEST])
@@ -110,71 +118,67 @@ def apply_event(graph: Graph, tape: Tape, events: Events, event: int) -> bool:
         _note(graph.nodes, anchor, SENT_MARKS, SENT, events, event)
     for position in range(first + 1, events.offsets[event + 1]):
         if events.overheard[event]:
-            _overhear(graph, tape, events, event, anchor, events.slots[position])
+            _overhear(graph, log, events, event, anchor, events.slots[position])
         else:
-            _connect(graph, tape, events, event, anchor, events.slots[position])
-    update = _plan_node_update(graph, tape, anchor, event, ANCHOR, counter)
+            _connect(graph, log, events, event, anchor, events.slots[position])
+    update = _plan_node_update(graph, log, anchor, event, ANCHOR, counter)
     if events.offsets[event + 1] > first + 1:
         for driver in (FORWARD_COUNT, REVERSE_COUNT):
-            tape.drivers[update, driver] = tape.drivers[update - 1, driver]
-    commit_updates(graph, tape, first_update)
+            log.drivers[update, driver] = log.drivers[update - 1, driver]
+    commit_updates(graph, log, first_update)
     return created
 
 
 @inlined
-def _connect(graph: Graph, tape: Tape, events: Events, event: int, source: int, target: int) -> None:
+def _connect(graph: Graph, log: UpdateLog, events: Events, event: int, source: int, target: int) -> None:
     kind, time, relation = events.kind[event], events.time[event], events.relation[event]
     nodes, pairs = graph.nodes, graph.pairs
     pair = _touch_pair(graph, source, target, NO_RELATION, time)
-    forward = pairs.history[pair, LATEST, TOTAL]
-    answered = pair_or_blank(graph, target, source, NO_RELATION)
-    reverse = pairs.history[answered, LATEST, TOTAL]
+    forward = pairs.history[pair, LATEST, EVENTS + TOTAL]
+    answered = find_pair(graph.pair_index, target, source, NO_RELATION)
+    reverse = pairs.history[answered, LATEST, EVENTS + TOTAL]
     pause = max(time - pairs.times[answered, LATEST], 0) / MICROSECONDS if reverse else NEVER
-    if not forward:
-        _introduce(nodes, source, target)
-    note_turn(pairs.history[pair, LATEST], nodes.history[source, LATEST, TURNS])
+    elapsed = pairs.history[pair, LATEST, EVENTS + SINCE]
+    note_contact(nodes, pairs, source, target, pair)
     if relation != NO_RELATION:
-        fire(pairs, pair, 0)
         pair = _touch_pair(graph, source, target, relation, time)
-    elapsed = pairs.history[pair, LATEST, SINCE]
-    fire(pairs, pair, 0)
-    _note(pairs, pair, OWN_MARKS, 0, events, event)
+        elapsed = pairs.history[pair, LATEST, EVENTS + SINCE]
+        fire(pairs, pair, EVENTS)
+    _note(pairs, pair, OWN_MARKS, EVENTS, events, event)
     if kind in (ADD_EDGE, DELETE_EDGE):
         _set_live(graph, pair, time, kind == ADD_EDGE)
     _receive(graph, events, event, source, target)
 
-    update = plan_update(tape, pairs, pair, event, PAIR)
-    tape.reads[update, 1] = row_of(tape, nodes, source, LATEST, source)
-    tape.reads[update, 2] = row_of(tape, nodes, target, LATEST, target)
-    tape.drivers[update, ELAPSED] = elapsed if forward else 0
-    tape.drivers[update, PAUSE], tape.drivers[update, COUNT] = pause, forward
-    for planned in (update, _plan_node_update(graph, tape, target, event, PARTNER, RECEIVED)):
-        tape.drivers[planned, FORWARD_COUNT], tape.drivers[planned, REVERSE_COUNT] = forward, reverse
+    update = plan_update(log, pairs, pair, event, PAIR)
+    log.reads[update, 1] = row_of(log, nodes, source, LATEST, source)
+    log.reads[update, 2] = row_of(log, nodes, target, LATEST, target)
+    log.drivers[update, ELAPSED] = elapsed if forward else 0
+    log.drivers[update, PAUSE], log.drivers[update, COUNT] = pause, forward
+    for planned in (update, _plan_node_update(graph, log, target, event, PARTNER, RECEIVED)):
+        log.drivers[planned, FORWARD_COUNT], log.drivers[planned, REVERSE_COUNT] = forward, reverse
 
 
 @inner
-def _overhear(graph: Graph, tape: Tape, events: Events, event: int, source: int, target: int) -> None:
+def _overhear(graph: Graph, log: UpdateLog, events: Events, event: int, source: int, target: int) -> None:
     """`_connect` for a pair that other shards keep. The source's ring stands in for its history."""
     have_met = False
     for neighbour in graph.ring[source, LATEST]:
         have_met |= neighbour == target
     if not have_met:
-        _introduce(graph.nodes, source, target)
+        note_first_contact(graph.nodes, source, target)
     _receive(graph, events, event, source, target)
-    update = _plan_node_update(graph, tape, target, event, PARTNER, RECEIVED)
-    tape.drivers[update, FORWARD_COUNT] = tape.drivers[update, REVERSE_COUNT] = have_met
-
-
-@inlined
-def _introduce(nodes: Records, source: int, target: int) -> None:
-    fire(nodes, source, INTRODUCED)
-    fire(nodes, target, ATTRACTED)
+    update = _plan_node_update(graph, log, target, event, PARTNER, RECEIVED)
+    log.drivers[update, FORWARD_COUNT] = log.drivers[update, REVERSE_COUNT] = have_met
 
 
 @inlined
 def _receive(graph: Graph, events: Events, event: int, source: int, target: int) -> None:
     if events.relation[event] != NO_RELATION:
-        fire(graph.pairs, _touch_pair(graph, STREAM, target, events.relation[event], events.time[event]), 0)
+        fire(
+            graph.pairs,
+            _touch_pair(graph, STREAM, target, events.relation[event], events.time[event]),
+            EVENTS,
+        )
     fire(graph.nodes, target, OWN if events.kind[event] == DELETE_EDGE else RECEIVED)
     _note(graph.nodes, target, RECEIVED_MARKS, RECEIVED, events, event)
     to_front(graph.ring[source, LATEST], target)
@@ -184,29 +188,29 @@ def _receive(graph: Graph, events: Events, event: int, source: int, target: int)
 
 @inlined
 def note_active(graph: Graph, slot: int) -> None:
-    graph.active[graph.totals[PARTNERS_SEEN] % ACTIVE] = slot
-    graph.totals[PARTNERS_SEEN] += 1
+    graph.active[graph.partners_seen[0] % ACTIVE] = slot
+    graph.partners_seen[0] += 1
 
 
 @inlined
-def _plan_node_update(graph: Graph, tape: Tape, slot: int, event: int, role: int, counter: int) -> int:
+def _plan_node_update(graph: Graph, log: UpdateLog, slot: int, event: int, role: int, counter: int) -> int:
     nodes = graph.nodes
-    update = plan_update(tape, nodes, slot, event, role)
+    update = plan_update(log, nodes, slot, event, role)
     if nodes.history[slot, EARLIER, ALIVE] or slot == ORIGIN:
         # An owner's summary can put a mirror ahead of this shard's clock.
         elapsed = max(nodes.times[slot, LATEST] - nodes.times[slot, EARLIER], 0)
-        tape.drivers[update, ELAPSED] = elapsed / MICROSECONDS
+        log.drivers[update, ELAPSED] = elapsed / MICROSECONDS
         earlier = nodes.history[slot, EARLIER, counter:]
         if earlier[TOTAL]:
-            tape.drivers[update, PAUSE] = earlier[SINCE] + elapsed / MICROSECONDS
-            tape.drivers[update, COUNT] = earlier[TOTAL]
+            log.drivers[update, PAUSE] = earlier[SINCE] + elapsed / MICROSECONDS
+            log.drivers[update, COUNT] = earlier[TOTAL]
     attended = 0
     for neighbour in graph.ring[slot, LATEST]:
         if neighbour == STRANGER or attended == NEIGHBOURS:
             break
         if nodes.history[neighbour, LATEST, ALIVE]:
             attended += 1
-            tape.reads[update, attended] = row_of(tape, nodes, neighbour, LATEST, neighbour)
+            log.reads[update, attended] = row_of(log, nodes, neighbour, LATEST, neighbour)
     return update
 
 
@@ -218,6 +222,7 @@ def _note(records: Records, slot: int, block: int, counter: int, events: Events,
 
 @inlined
 def touch_node(graph: Graph, slot: int, time: int) -> None:
+    graph.nodes.unsaved[slot] = True
     if graph.nodes.times[slot, LATEST] != time:
         for rank in range(RING):
             graph.ring[slot, EARLIER, rank] = graph.ring[slot, LATEST, rank]
@@ -237,7 +242,7 @@ def chain(graph: Graph, pair: int) -> None:
     """Put a pair in the chains of both its ends, unless it is there."""
     for side in range(2):
         if not graph.next_link[pair, side]:
-            slot = graph.pair_index.keys[pair, side]
+            slot = graph.pair_index.ends[pair, side]
             graph.next_link[pair, side] = graph.first_link[slot] + 1
             graph.first_link[slot] = 2 * pair + side
 
@@ -252,21 +257,21 @@ def to_front(ring: np.ndarray, slot: int) -> None:
 
 
 @inner
-def _create_node(graph: Graph, tape: Tape, slot: int, time: int, counter: int) -> None:
+def _create_node(graph: Graph, log: UpdateLog, slot: int, time: int, counter: int) -> None:
     touch_node(graph, ORIGIN, time)
     fire(graph.nodes, ORIGIN, counter)
     to_front(graph.ring[ORIGIN, LATEST], slot)
     graph.nodes.history[STREAM, LATEST, DEGREE] += 1
     graph.nodes.history[slot, LATEST, ALIVE] = 1
     fire(graph.nodes, slot, OWN)
-    seed_embedding(graph, tape, slot)
+    seed_embedding(graph, log, slot)
 
 
 @inner
 def _set_live(graph: Graph, pair: int, time: int, live: bool) -> None:
     graph.pairs.history[pair, LATEST, LIVE] = live
     for end in range(3):
-        slot = graph.pair_index.keys[pair, end] if end < 2 else ORIGIN
+        slot = graph.pair_index.ends[pair, end] if end < 2 else ORIGIN
         touch_node(graph, slot, time)
         # A mirror's degree comes from its owner, who may not yet have counted this edge.
         history = graph.nodes.history[slot, LATEST]
@@ -281,10 +286,10 @@ def _delete_node(graph: Graph, slot: int, time: int) -> None:
         advance(graph.pairs, pair, time)
         if graph.pairs.history[pair, LATEST, LIVE]:
             _set_live(graph, pair, time, False)
-        erase(graph.pairs, pair)
+        blank(graph.pairs, pair)
         link = graph.next_link[pair, side] - 1
         graph.next_link[pair, side] = 0
     graph.first_link[slot] = 0
     graph.ring[slot, LATEST] = STRANGER
     graph.nodes.history[STREAM, LATEST, DEGREE] -= 1
-    erase(graph.nodes, slot)
+    blank(graph.nodes, slot)

@@ -5,23 +5,26 @@ from typing import NamedTuple
 import numpy as np
 
 from graphtide.compiled.kernels import inlined, inner, kernel
-from graphtide.state.events import Events
-from graphtide.state.history import ALIVE, COUNTER, LATEST, LIVE, OWN, RECEIVED, SENT, SINCE, TOTAL
-from graphtide.state.layout import Layout
-from graphtide.state.paths import END, RING_END, Paths, trace
-from graphtide.state.readings import (
+from graphtide.features.counters import ALIVE, EVENTS, LIVE, OWN, RECEIVED, SENT
+from graphtide.features.graph import NO_RELATION, ORIGIN, STRANGER, STREAM, Graph
+from graphtide.features.layout import Layout
+from graphtide.features.paths import END, RING_END, Paths, trace
+from graphtide.features.readings import (
     SOURCE_FEATURES,
     Readings,
+    approach_of,
     blank_marks,
-    pair_or_blank,
     read_marks,
     read_source,
     read_target,
     target_features,
 )
-from graphtide.state.state import NO_RELATION, ORIGIN, STRANGER, STREAM, Graph
-from graphtide.state.tape import Tape
+from graphtide.features.update_log import UpdateLog, abandon
+from graphtide.state.admission import Admitted, Events, settle
+from graphtide.state.state import State
 from graphtide.state.updates import ADD_EDGE, ADD_NODE, INTERACTION, apply_event, is_possible
+from graphtide.tables.pairs import find_pair
+from graphtide.tables.records import COUNTER, LATEST, SINCE, TOTAL
 
 # An event's counters in arrival order, itself included: its pair's, its source's and its target's.
 PAIR_BURST, SOURCE_BURST, TARGET_BURST, BURSTS = range(4)
@@ -40,7 +43,7 @@ class Observations(NamedTuple):
 
     row: np.ndarray  # [all events]: its row here, or -1
     offsets: np.ndarray  # [events + 1], into `targets`
-    possible: np.ndarray  # [all events]
+    possible: np.ndarray  # Events.possible
     created: np.ndarray  # [all events]: brought a new node
     age: np.ndarray  # [events]: seconds since the stream began
     source: Readings  # before the event
@@ -62,7 +65,7 @@ class Observations(NamedTuple):
         return cls(
             row=np.where(wanted, wanted.cumsum() - 1, -1),
             offsets=offsets,
-            possible=np.zeros(len(wanted), bool),
+            possible=events.possible,
             created=np.zeros(len(wanted), bool),
             age=np.zeros(count, np.float32),
             source=Readings.blank(count, SOURCE_FEATURES),
@@ -74,23 +77,43 @@ class Observations(NamedTuple):
             candidates=Readings.blank(count * shortlist, columns),
         )
 
+    @classmethod
+    def nothing(cls, events: Events, layout: Layout) -> "Observations":
+        return cls.blank(events, np.zeros(len(events.kind), bool), layout, False, 0)
+
     @property
     def readings(self) -> int:
         return sum(len(part.links) for part in self if isinstance(part, Readings))
 
 
+def walk_through(
+    state: State, paths: Paths, admitted: Admitted, seen: Observations, foresight: Foresight
+) -> UpdateLog:
+    """Applies admitted rows. The caller works out the embeddings that the log calls for, and stores them."""
+    log = UpdateLog.with_room(len(admitted.events.slots), seen.readings)
+    walk(state.graph, log, paths, admitted.events, seen, foresight)
+    settle(state, admitted)
+    return log.trimmed()
+
+
+def walk_without_embeddings(state: State, paths: Paths, admitted: Admitted) -> None:
+    """Applies admitted rows for a reader that has no event model."""
+    seen = Observations.nothing(admitted.events, state.layout)
+    abandon(state.graph, walk_through(state, paths, admitted, seen, Foresight(0, 0)))
+
+
 @kernel
 def walk(
-    graph: Graph, tape: Tape, paths: Paths, events: Events, seen: Observations, foresight: Foresight
+    graph: Graph, log: UpdateLog, paths: Paths, events: Events, seen: Observations, foresight: Foresight
 ) -> None:
     for event in range(len(events.kind)):
-        read_before(graph, tape, paths, events, event, seen)
-        apply_and_read(graph, tape, paths, events, event, seen, foresight)
+        read_before(graph, log, paths, events, event, seen)
+        apply_and_read(graph, log, paths, events, event, seen, foresight)
 
 
 @inlined
 def read_before(
-    graph: Graph, tape: Tape, paths: Paths, events: Events, event: int, seen: Observations
+    graph: Graph, log: UpdateLog, paths: Paths, events: Events, event: int, seen: Observations
 ) -> None:
     """Leaves `paths` traced for the event's source, if it has partners."""
     index, first = seen.row[event], events.offsets[event]
@@ -98,25 +121,33 @@ def read_before(
         return
     time, relation, target = events.time[event], events.relation[event], STRANGER
     anchor = ORIGIN if events.kind[event] == ADD_NODE else events.slots[first]
-    source = read_source(graph, tape, anchor, time, time, seen.source, index)
+    source = read_source(graph, log, anchor, time, time, seen.source, index)
     partners = events.offsets[event + 1] - first - 1
     if partners:
         trace(graph, paths, source, time)
     for partner in range(partners):
         target, row = events.slots[first + 1 + partner], seen.offsets[index] + partner
-        read_target(graph, tape, paths, source, target, relation, time, time, seen.targets, row)
+        read_target(
+            graph,
+            log,
+            paths,
+            approach_of(source, relation, time, time),
+            target,
+            seen.targets,
+            row,
+        )
     read_marks(graph, source, target, relation, time, seen.marks[index])
 
 
 @inlined
 def apply_and_read(
-    graph: Graph, tape: Tape, paths: Paths, events: Events, event: int, seen: Observations,
+    graph: Graph, log: UpdateLog, paths: Paths, events: Events, event: int, seen: Observations,
     foresight: Foresight,
 ) -> None:  # fmt: skip
     index, first, time = seen.row[event], events.offsets[event], events.time[event]
     seen.possible[event] = is_possible(graph, events, event)
     if seen.possible[event]:
-        seen.created[event] = apply_event(graph, tape, events, event)
+        seen.created[event] = apply_event(graph, log, events, event)
     if index < 0:
         return
     anchor, now = events.slots[first], time + foresight.resolution
@@ -127,17 +158,17 @@ def apply_and_read(
         )
     if len(seen.after.links):
         read_source(
-            graph, tape, ORIGIN if events.kind[event] == ADD_NODE else anchor, now, now, seen.after, index
+            graph, log, ORIGIN if events.kind[event] == ADD_NODE else anchor, now, now, seen.after, index
         )
     if len(seen.later.links) and events.kind[event] in (ADD_EDGE, INTERACTION):
-        _read_shortlist(graph, tape, paths, events, event, seen, time + foresight.typical_wait, now)
+        _read_shortlist(graph, log, paths, events, event, seen, time + foresight.typical_wait, now)
 
 
 @inlined
 def _read_bursts(graph: Graph, source: int, target: int, out: np.ndarray) -> None:
-    pair = pair_or_blank(graph, source, target, NO_RELATION)
+    pair = find_pair(graph.pair_index, source, target, NO_RELATION)
     for column in range(COUNTER):
-        out[PAIR_BURST, column] = graph.pairs.history[pair, LATEST, column]
+        out[PAIR_BURST, column] = graph.pairs.history[pair, LATEST, EVENTS + column]
         out[SOURCE_BURST, column] = graph.nodes.history[source, LATEST, SENT + column]
         out[TARGET_BURST, column] = graph.nodes.history[target, LATEST, RECEIVED + column]
 
@@ -145,7 +176,7 @@ def _read_bursts(graph: Graph, source: int, target: int, out: np.ndarray) -> Non
 @inner
 def _read_shortlist(
     graph: Graph,
-    tape: Tape,
+    log: UpdateLog,
     paths: Paths,
     events: Events,
     event: int,
@@ -156,7 +187,7 @@ def _read_shortlist(
     """The source's latest counterparts, then whoever anyone chose lately, then nodes two hops away."""
     index, relation, out = seen.row[event], events.relation[event], seen.candidates
     size = len(out.links) // len(seen.later.links)
-    source = read_source(graph, tape, events.slots[events.offsets[event]], time, now, seen.later, index)
+    source = read_source(graph, log, events.slots[events.offsets[event]], time, now, seen.later, index)
     trace(graph, paths, source, now)
     row, end = index * size, (index + 1) * size
     for entry in range(1, paths.ends[END]):
@@ -164,9 +195,11 @@ def _read_shortlist(
         history = graph.nodes.history[slot, LATEST]
         wanted = row < end - size * (1 - _RING_SHARE) if in_ring else history[RECEIVED + TOTAL] > 0
         if wanted and events.kind[event] == ADD_EDGE:
-            wanted = not graph.pairs.history[pair_or_blank(graph, source, slot, relation), LATEST, LIVE]
+            wanted = not graph.pairs.history[
+                find_pair(graph.pair_index, source, slot, relation), LATEST, LIVE
+            ]
         if wanted and history[ALIVE]:
-            read_target(graph, tape, paths, source, slot, relation, time, now, out, row)
+            read_target(graph, log, paths, approach_of(source, relation, time, now), slot, out, row)
             row += 1
         if row == end:
             break

@@ -20,7 +20,7 @@ _WIDEST = 0.002  # a level stays this far from 0 and 1
 
 @torch.no_grad()
 def calibrate(network: Network, lesson: Lesson, random: np.random.Generator) -> None:
-    table = network.embedder(lesson.script)
+    table = network.embedder(lesson.inputs)
     case = Case.of(lesson.seen, lesson.observed, assess(network, table, lesson.observed))
     rows = torch.cat([lesson.training, lesson.validation]).numpy()
     # The later half, since a stream's first events are all novel.

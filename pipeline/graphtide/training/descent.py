@@ -1,7 +1,7 @@
 """Gradient descent on a lesson, stopped early on its validation examples.
 
 The heads take shuffled batches from any part of the stream. The embeddings that they read are recurrent,
-so the cell gathers their gradients over many batches and then steps once, back through the whole tape.
+so the cell gathers their gradients over many batches and then steps once, back through the whole log.
 Each head keeps the weights with which it did best on validation.
 """
 
@@ -113,7 +113,7 @@ class Descent:
 
     def _table(self) -> Tensor:
         with torch.set_grad_enabled(self.network.design.uses_embeddings):
-            return self.network.embedder(self.lesson.script)
+            return self.network.embedder(self.lesson.inputs)
 
     def _set_rate(self, optimiser: torch.optim.Optimizer) -> None:
         done = self.step / self.steps

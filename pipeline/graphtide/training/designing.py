@@ -5,10 +5,11 @@ import pyarrow as pa
 
 from graphtide.config.ontology import Ontology
 from graphtide.events.design import Design
-from graphtide.state.attributes import Encoding, commonest
-from graphtide.state.entities import Vocabulary
-from graphtide.state.events import lasting_participants
-from graphtide.state.layout import MAX_NAMED_CODES, Codes, Layout
+from graphtide.features.attributes import Encoding, commonest
+from graphtide.features.layout import MAX_NAMED_CODES, Codes, Layout
+from graphtide.state.admission import lasting_participants
+from graphtide.state.clock import in_order
+from graphtide.tables.names import Vocabulary
 from graphtide_schemas.kinds import MICROSECONDS
 
 _FINEST_RESOLUTION = MICROSECONDS // 1000
@@ -35,7 +36,9 @@ def fit_time_scales(design: Design, events: pa.RecordBatch) -> Design:
     gaps = _gaps(events)
     resolution = max(int(gaps.min()), _FINEST_RESOLUTION)
     offsets, names = lasting_participants(events, design.layout.transient)
-    anchors, times = Vocabulary().intern(names[offsets[:-1]]), events["time"].to_numpy()
+    sound = in_order(events["time"].to_numpy())
+    anchors = Vocabulary().intern(names.take(offsets[:-1][sound]))
+    times = events["time"].to_numpy()[sound]
     order = np.lexsort((times, anchors))
     waits = np.diff(times[order])[np.diff(anchors[order]) == 0]
     waits = waits[waits > 0]
@@ -51,5 +54,6 @@ def fit_time_scales(design: Design, events: pa.RecordBatch) -> Design:
 
 
 def _gaps(events: pa.RecordBatch) -> np.ndarray:
-    gaps = np.diff(np.unique(events["time"].to_numpy()))
+    times = events["time"].to_numpy()
+    gaps = np.diff(np.unique(times[in_order(times)]))
     return gaps if len(gaps) else np.array([MICROSECONDS])

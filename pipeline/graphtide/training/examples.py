@@ -7,29 +7,32 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from graphtide.config.options import Shard
 from graphtide.events.assessment import IS_PARTNER_KIND, Observed
 from graphtide.events.design import KINDS, Design
-from graphtide.events.embedder import Script
+from graphtide.events.embedder import EmbedderInputs
 from graphtide.events.inputs import Sources, Targets
 from graphtide.events.network import Network
-from graphtide.state.entities import strings
-from graphtide.state.events import Admitted, admit
-from graphtide.state.paths import Paths
-from graphtide.state.readings import SLOT, SOURCE_FEATURES, Readings, target_features
-from graphtide.state.state import ORIGIN, GraphState
-from graphtide.state.tape import Tape
-from graphtide.state.timeline import BEFORE_ALL
+from graphtide.features.graph import ORIGIN
+from graphtide.features.paths import Paths
+from graphtide.features.readings import SLOT, SOURCE_FEATURES, Readings, target_features
+from graphtide.features.update_log import UpdateLog, abandon
+from graphtide.state.admission import Admitted, admit, settle
+from graphtide.state.clock import BEFORE_ALL
+from graphtide.state.state import State
 from graphtide.state.walk import Observations
+from graphtide.tables.arrow import to_numpy
 from graphtide.training.sampling import EDGE_SAMPLES, NODE_SAMPLES, RIVALS, Negatives, walk_and_sample
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
 MAX_EXAMPLES = 120_000
+_BUDGET_BYTES = 2_590_000_000
+_ROW_BYTES = 6300
+_EXAMPLE_BYTES = 14_000
 
 
 def most_examples(window: int) -> int:
-    """Examples and the tape of a window's embeddings share about 2.5 GB, so a long window leaves fewer."""
-    return min(MAX_EXAMPLES, 185_000 - 9 * window // 20)
+    """Examples and the log of a window's embeddings share a budget, so a long window leaves fewer."""
+    return min(MAX_EXAMPLES, (_BUDGET_BYTES - window * _ROW_BYTES) // _EXAMPLE_BYTES)
 
 
 class Examples(NamedTuple):
@@ -62,7 +65,7 @@ class Examples(NamedTuple):
 
 
 class Lesson(NamedTuple):
-    script: Script
+    inputs: EmbedderInputs
     examples: Examples
     training: Tensor  # rows of `examples`
     validation: Tensor
@@ -75,27 +78,29 @@ class Lesson(NamedTuple):
 
 def collect(
     network: Network,
-    state: GraphState,
+    state: State,
     events: pa.RecordBatch,
     validation_from: int,
     random: np.random.Generator,
     limit: int = MAX_EXAMPLES,
 ) -> Lesson:
     """Walk `events`, which hold no labels. `state` is spent: its embeddings fall behind."""
-    design, earlier_nodes, earlier_time = network.design, len(state.names), state.timeline.now
-    admitted = admit(state, events, Shard())
-    wanted = ~strings(events["start"]) & (random.random(len(events)) * len(events) < limit)
+    design, earlier_nodes, earlier_time = network.design, state.nodes.size, state.clock.now
+    admitted = admit(state, events)
+    wanted = ~to_numpy(events["start"]) & (random.random(len(events)) * len(events) < limit)
     rows, clock = wanted.nonzero()[0], admitted.events.time
     times, seconds = _sample_times(clock, rows, earlier_time, design.resolution, random)
     seen = Observations.blank(admitted.events, wanted, design.layout, True, 0)
     edges = EDGE_SAMPLES if Kind.ADD_EDGE in admitted.events.kind or state.sizes()["live_edges"] else 1
     negatives = _blank_negatives(times, edges, design, random)
-    tape = Tape.with_room(
+    log = UpdateLog.with_room(
         len(admitted.events.slots), seen.readings + len(rows) * (RIVALS + NODE_SAMPLES + 2 * edges)
     )
     walk_and_sample(
-        state.graph, tape, Paths.empty(), admitted.events, seen, negatives, design.foresight, earlier_nodes
+        state.graph, log, Paths.empty(), admitted.events, seen, negatives, design.foresight, earlier_nodes
     )
+    settle(state, admitted)
+    abandon(state.graph, log.trimmed())
 
     observed, to_stated = Observed.of(seen, admitted), (admitted.stated_time - clock)[rows, None]
     node_times = np.column_stack([clock[rows] + design.resolution, times[:, :NODE_SAMPLES]])
@@ -109,7 +114,7 @@ def collect(
     waits = np.where(
         next_times <= ends[..., None], (next_times - node_times[..., None]) / design.resolution, np.inf
     )
-    edge_relations = design.layout.relations.of(state.relations.names)[negatives.edge_relations]
+    edge_relations = design.layout.relations.of(state.relations.column)[negatives.edge_relations]
     edge_times = (times[:, -1] + to_stated[:, 0]).repeat(edges)
     examples = Examples(
         kinds=torch.from_numpy(observed.kinds),
@@ -133,11 +138,11 @@ def collect(
         torch.from_numpy((seen.possible[rows] & part).nonzero()[0])
         for part in (rows < validation_from, rows >= validation_from)
     )
-    script = network.embedder.script(tape.trimmed(), admitted, state.graph.type)
+    inputs = network.embedder.inputs(log.trimmed(), admitted, state.graph.type)
     own_next = next_times[np.arange(len(rows)), 0, observed.kinds]
     ends_late = (own_next > clock[max(validation_from - 1, 0)]) & (own_next <= clock[-1])
     late_waits = np.where(ends_late, np.round((own_next - clock[rows]) / design.resolution), np.inf)
-    return Lesson(script, examples, training, validation, late_waits, seen, observed)
+    return Lesson(inputs, examples, training, validation, late_waits, seen, observed)
 
 
 def _side_by_side(first: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Training from first event to finished model."""
 
+from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +15,8 @@ from graphtide.engine import Engine
 from graphtide.events.design import KINDS, Design
 from graphtide.events.network import Network
 from graphtide.model import Model
-from graphtide.model_file import FORMAT
-from graphtide.state.events import without_labels
-from graphtide.state.state import GraphState
+from graphtide.state.admission import without_labels
+from graphtide.state.snapshots import borrowed
 from graphtide.training.calibrating import calibrate
 from graphtide.training.descent import BATCH, Descent, mean_losses, planned_steps
 from graphtide.training.designing import fit_layout, fit_time_scales
@@ -54,7 +55,7 @@ def train(
     """Fit a model to `events`, stopping early on the rows from `validation_from` on, or the last 15%.
 
     With `start`, which is left as it is, the events follow on from its state and training from its weights.
-    The result can then take over that engine's state.
+    The result then keeps what that state has learned.
     """
     ontology = ontology or (start.model.ontology if start else Ontology())
     report = progress or (lambda stage, done, total: None)
@@ -72,22 +73,21 @@ def train(
         raise TrainingError("there are no events to learn from")
 
     beliefs = None
-    if start is None or start.beliefs:
+    if start is None or start.beliefs is not None:
         beliefs = train_beliefs(
             events, ontology, preset=settings.preset, seed=settings.seed, effort=settings.effort,
             progress=report, start=start.beliefs if start else None,
         )  # fmt: skip
     network = _starting_network(events, first, training, ontology, settings, start)
-    engine = Engine(Model(network, ontology))
-    if start:
-        engine.state, engine.capacity = _copy(start.state), start.capacity
-    for offset in range(0, first, _SLICE):
-        engine.replay(events.slice(offset, min(_SLICE, first - offset)))
-        report("Replaying earlier events", min(offset + _SLICE, first), first)
     # There is no use in collecting more examples than the steps will take.
     limit = min(most_examples(len(window)), planned_steps(len(window), settings.effort) * BATCH)
-    report("Training", 0, 1)
-    lesson = collect(network, engine.state, window, len(training), random, limit)
+    model = Model(network, ontology)
+    with start.lent_to(model) if start else nullcontext(Engine(model)) as engine:
+        for offset in range(0, first, _SLICE):
+            engine.replay(without_labels(events.slice(offset, min(_SLICE, first - offset))))
+            report("Replaying earlier events", min(offset + _SLICE, first), first)
+        report("Training", 0, 1)
+        lesson = collect(network, engine.state, window, len(training), random, limit)
     if not len(lesson.training):
         raise TrainingError("there are no events to learn from: each is impossible or in the start graph")
 
@@ -99,28 +99,25 @@ def train(
     )
     network.to(device).requires_grad_(True)
     generator = torch.Generator().manual_seed(settings.seed)
-    descent = Descent(network, lesson._replace(script=lesson.script.to(device)), settings.effort, generator)
+    descent = Descent(network, lesson._replace(inputs=lesson.inputs.to(device)), settings.effort, generator)
     curve = descent.run(lambda done, total: report("Training", done, total))
     calibrate(network.cpu(), lesson, random)
     return Model(network, ontology, curve + (beliefs.learning_curve if beliefs else []), beliefs)
 
 
-def held_out_loss(model: Model, start: Engine, events: pa.RecordBatch, seed: int = 0) -> float:
-    """The model's mean loss on events that follow on from `start`'s state, which is left as it is.
+def held_out_loss(
+    start: Engine, events: pa.RecordBatch, seed: int = 0, targets: Collection[str] | None = None
+) -> float:
+    """The mean loss of an engine's model on events that follow on from its state, which is left as it is.
 
-    Models that share a state format and a seed meet the same negative samples.
+    Under one seed, all models meet the same negative samples. With `targets`, only those labels count.
     """
-    lesson = collect(
-        model.network, _copy(start.state), without_labels(events), 0, np.random.default_rng(seed)
-    )
-    of_labels = belief_loss(model.beliefs, start.beliefs, events) if model.beliefs and start.beliefs else None
-    return (of_labels or 0.0) + sum(
-        mean_losses(model.network, model.network.embedder(lesson.script), lesson, lesson.validation).values()
-    )
-
-
-def _copy(state: GraphState) -> GraphState:
-    return GraphState.restore(state.layout, state.snapshot())
+    network = start.model.network
+    with borrowed(start.state):
+        lesson = collect(network, start.state, without_labels(events), 0, np.random.default_rng(seed))
+    of_events = mean_losses(network, network.embedder(lesson.inputs), lesson, lesson.validation)
+    of_labels = belief_loss(start.beliefs.model, start.beliefs, events, targets) if start.beliefs else None
+    return sum(of_events.values()) + (of_labels or 0.0)
 
 
 def _device(name: str) -> torch.device:
@@ -138,7 +135,7 @@ def _starting_network(
         offsets = range(0, first, max(first // _SAMPLED_SLICES, _SLICE))
         earlier = [without_labels(events.slice(offset, min(_SLICE, first - offset))) for offset in offsets]
         layout = fit_layout(pa.concat_batches([*earlier, training]), training, ontology)
-        design = Design(preset=settings.preset, lineage=f"{FORMAT}.{settings.seed}", layout=layout)
+        design = Design(preset=settings.preset, layout=layout).from_seed(settings.seed)
         return Network.seeded(fit_time_scales(design, training), settings.seed)
     live = start.model
     network = Network.seeded(

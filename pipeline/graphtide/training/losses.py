@@ -7,8 +7,8 @@ from graphtide.events.design import KINDS
 from graphtide.events.inputs import Sources, Targets, embed
 from graphtide.events.intensities import EDGE_KINDS, PARTNER_KINDS
 from graphtide.events.network import Network
-from graphtide.state.readings import IS_LIVE, SLOT
-from graphtide.state.state import ORIGIN, STRANGER
+from graphtide.features.graph import ORIGIN, STRANGER
+from graphtide.features.readings import IS_LIVE, SLOT
 from graphtide.training.examples import Examples
 from graphtide_schemas.kinds import Kind
 

@@ -8,8 +8,8 @@ from graphtide.events.design import KINDS
 from graphtide.events.inputs import PairLayer, SourceLayer
 from graphtide.events.intensities import EDGE_KINDS, PARTNER_KINDS
 from graphtide.events.network import Network
-from graphtide.state.readings import SLOT
-from graphtide.state.state import STRANGER
+from graphtide.features.graph import STRANGER
+from graphtide.features.readings import SLOT
 from graphtide.training import losses
 from graphtide.training.examples import Examples
 from graphtide_schemas.kinds import Kind
@@ -44,7 +44,7 @@ def _fit_inputs(network: Network, sample: Examples) -> None:
         if isinstance(module, SourceLayer):
             module.bounds[0] = low.minimum(module.bounds[0]) if trained else low
             module.bounds[1] = high.maximum(module.bounds[1]) if trained else high
-        if isinstance(module, SourceLayer | PairLayer) and not trained:
+        if isinstance(module, SourceLayer | PairLayer) and not module.features.mean.any():
             module.features.fit(*(of_sources if isinstance(module, SourceLayer) else of_targets))
 
 

@@ -5,14 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from graphtide.compiled.kernels import inlined, inner, kernel, uniform
-from graphtide.state.events import Events
-from graphtide.state.history import ALIVE, DEGREE, LIVE, RECEIVED, TOTAL, version_before
-from graphtide.state.paths import END, RECENT_END, RING_END, Paths, entry_of, trace
-from graphtide.state.readings import SLOT, Readings, read_source, read_target, value_before
-from graphtide.state.state import FIRST_ENTITY, ORIGIN, RING, STRANGER, STREAM, Graph
-from graphtide.state.tape import Tape
+from graphtide.features.counters import ALIVE, DEGREE, LIVE, RECEIVED
+from graphtide.features.graph import FIRST_ENTITY, ORIGIN, RING, STRANGER, STREAM, Graph
+from graphtide.features.paths import END, RECENT_END, RING_END, Paths, entry_of, trace
+from graphtide.features.readings import SLOT, Readings, approach_of, read_source, read_target
+from graphtide.features.update_log import UpdateLog
+from graphtide.state.admission import Events
 from graphtide.state.updates import ADD_EDGE, INTERACTION
 from graphtide.state.walk import Foresight, Observations, apply_and_read, read_before
+from graphtide.tables.records import TOTAL, value_before, version_before
 
 RIVALS = 40  # for each event with a partner: that partner, then any newcomer, then others
 NODE_SAMPLES = 4  # for each event: newcomers, a node just seen, one lately seen, and any other
@@ -40,7 +41,7 @@ class Negatives(NamedTuple):
 
 @kernel
 def walk_and_sample(
-    graph: Graph, tape: Tape, paths: Paths, events: Events, seen: Observations, negatives: Negatives,
+    graph: Graph, log: UpdateLog, paths: Paths, events: Events, seen: Observations, negatives: Negatives,
     foresight: Foresight, node_count: int,
 ) -> None:  # fmt: skip
     """Walk as serving does, sampling on the way. `node_count` is how many slots were taken before."""
@@ -48,15 +49,15 @@ def walk_and_sample(
         index, first, end = seen.row[event], events.offsets[event], events.offsets[event + 1]
         for position in range(first, end):
             node_count = max(node_count, events.slots[position] + 1)
-        read_before(graph, tape, paths, events, event, seen)
+        read_before(graph, log, paths, events, event, seen)
         if index >= 0:
             if end > first + 1 and events.kind[event] in (ADD_EDGE, INTERACTION):
-                _sample_rivals(graph, tape, paths, events, event, seen, negatives, node_count)
-            _sample_nodes(graph, tape, negatives, index, node_count)
+                _sample_rivals(graph, log, paths, events, event, seen, negatives, node_count)
+            _sample_nodes(graph, log, negatives, index, node_count)
             each = len(negatives.edge_weights) // len(negatives.times)
             for row in range(index * each, (index + 1) * each):
-                _sample_edge(graph, tape, paths, negatives, row, negatives.times[index, NODE_SAMPLES])
-        apply_and_read(graph, tape, paths, events, event, seen, foresight)
+                _sample_edge(graph, log, paths, negatives, row, negatives.times[index, NODE_SAMPLES])
+        apply_and_read(graph, log, paths, events, event, seen, foresight)
 
 
 @inlined
@@ -67,7 +68,7 @@ def _draw(negatives: Negatives) -> float:
 
 @inner
 def _sample_rivals(
-    graph: Graph, tape: Tape, paths: Paths, events: Events, event: int, seen: Observations,
+    graph: Graph, log: UpdateLog, paths: Paths, events: Events, event: int, seen: Observations,
     negatives: Negatives, node_count: int,
 ) -> None:  # fmt: skip
     index, time, first = seen.row[event], events.time[event], events.offsets[event]
@@ -103,13 +104,13 @@ def _sample_rivals(
                 row += 1
     for drawn in range(first_uniform, row):
         weights[drawn] *= entities / attempts
-    source, relation = seen.source.links[index, SLOT], events.relation[event]
+    approach = approach_of(seen.source.links[index, SLOT], events.relation[event], time, time)
     for rival in range(start, row):
-        read_target(graph, tape, paths, source, slots[rival], relation, time, time, negatives.rivals, rival)
+        read_target(graph, log, paths, approach, slots[rival], negatives.rivals, rival)
 
 
 @inner
-def _sample_nodes(graph: Graph, tape: Tape, negatives: Negatives, index: int, node_count: int) -> None:
+def _sample_nodes(graph: Graph, log: UpdateLog, negatives: Negatives, index: int, node_count: int) -> None:
     for sample in range(NODE_SAMPLES):
         time, draw, slot, weight = negatives.times[index, sample], _draw(negatives), ORIGIN, 1
         recent = graph.ring[STREAM, version_before(graph.nodes, STREAM, time)]
@@ -124,20 +125,23 @@ def _sample_nodes(graph: Graph, tape: Tape, negatives: Negatives, index: int, no
                 slot = STRANGER if other == slot else slot
         if slot == ORIGIN or value_before(graph.nodes, slot, time, ALIVE):
             negatives.node_weights[index * NODE_SAMPLES + sample] = weight
-            read_source(graph, tape, slot, time, time, negatives.nodes, index * NODE_SAMPLES + sample)
+            read_source(graph, log, slot, time, time, negatives.nodes, index * NODE_SAMPLES + sample)
 
 
 @inner
-def _sample_edge(graph: Graph, tape: Tape, paths: Paths, negatives: Negatives, index: int, time: int) -> None:
+def _sample_edge(
+    graph: Graph, log: UpdateLog, paths: Paths, negatives: Negatives, index: int, time: int
+) -> None:
     live_edges = value_before(graph.nodes, ORIGIN, time, DEGREE)
     for _ in range(_ATTEMPTS if live_edges else 0):
         pair = int(_draw(negatives) * graph.pair_index.filled[0])
         if value_before(graph.pairs, pair, time, LIVE):
-            keys = graph.pair_index.keys[pair]
-            source = read_source(graph, tape, keys[0], time, time, negatives.edge_sources, index)
+            ends = graph.pair_index.ends[pair]
+            relation = graph.pair_index.relation[pair]
+            source = read_source(graph, log, ends[0], time, time, negatives.edge_sources, index)
             trace(graph, paths, source, time)
-            read_target(
-                graph, tape, paths, source, keys[1], keys[2], time, time, negatives.edge_targets, index
-            )
-            negatives.edge_weights[index], negatives.edge_relations[index] = live_edges, keys[2]
+            approach = approach_of(source, relation, time, time)
+            read_target(graph, log, paths, approach, ends[1], negatives.edge_targets, index)
+            negatives.edge_weights[index] = live_edges
+            negatives.edge_relations[index] = relation
             return

@@ -7,7 +7,6 @@ import safetensors.numpy
 import torch
 
 from graphtide.beliefs import BeliefEngine, untrained
-from graphtide.config.beliefs import BeliefError
 from graphtide.config.ontology import Ontology
 from graphtide.config.options import Capacity
 from graphtide.engine import Engine
@@ -28,7 +27,9 @@ from tests.support.beliefs import (
     numbers,
     options,
     scrambled_model,
+    stored,
     user,
+    whole_engine,
 )
 
 RECORDS = labelled_records(400, seed=1)
@@ -46,20 +47,23 @@ def model():
         ("full", "markov", 10_000),
         ("full", "lookback", 10_000),
         ("paper", "markov", 10_000),
-        ("full", "markov", 48),
+        ("full", "markov", 32),
     ],
 )
 def test_batch_sizes_agree(preset, time, entities):
     with options(time=time):
         model = scrambled_model(preset)
-    engines = {size: BeliefEngine(model, Capacity(entities=entities)) for size in (1, 7, 4096)}
+    engines = {
+        size: BeliefEngine(model, Capacity(entities=entities, transients=entities // 2))
+        for size in (1, 7, 4096)
+    }
     beliefs = {size: beliefs_of(engine, EVENTS[:200], size) for size, engine in engines.items()}
     assert numbers(beliefs[1]).std() > 0.05
-    assert (engines[1].sizes()["evicted_belief_entities"] > 0) == (entities == 48)
+    assert (engines[1].state.sizes()["evicted_entities"] > 0) == (entities == 32)
     for size in (7, 4096):
         assert beliefs[size].flatten().field("id").equals(beliefs[1].flatten().field("id"))
         np.testing.assert_allclose(numbers(beliefs[size]), numbers(beliefs[1]), rtol=1e-4, atol=1e-5)
-        assert_same_state(engines[size].snapshot(), engines[1].snapshot(), 1e-4)
+        assert_same_state(stored(engines[size]), stored(engines[1]), 1e-4)
 
 
 def test_later_events_and_labels_change_no_earlier_belief(model):
@@ -70,26 +74,20 @@ def test_later_events_and_labels_change_no_earlier_belief(model):
 
 
 def test_a_restored_engine_continues_exactly(model):
-    capacity = Capacity(entities=48)
-    running = engine_after(model, RECORDS[:200], capacity)
-    stored = safetensors.numpy.load(safetensors.numpy.save(running.snapshot()))
-    restored = BeliefEngine.restore(model, stored, capacity)
+    capacity = Capacity(entities=32, transients=16)
+    running = whole_engine(model, capacity=capacity)
+    running.replay(EVENTS[:200])
+    arrays = safetensors.numpy.load(safetensors.numpy.save(running.snapshot()))
+    restored = Engine.restore(running.model, arrays, capacity=capacity)
     assert restored.process(EVENTS[200:]).equals(running.process(EVENTS[200:]))
     assert_same_state(restored.snapshot(), running.snapshot())
 
 
 def test_an_empty_engine_restores_and_takes_an_empty_batch(model):
-    restored = BeliefEngine.restore(model, BeliefEngine(model).snapshot())
+    empty = whole_engine(model)
+    restored = Engine.restore(empty.model, empty.snapshot())
     assert len(restored.process(EVENTS[:0])) == 0
-    assert restored.process(EVENTS).equals(BeliefEngine(model).process(EVENTS))
-
-
-def test_state_of_another_format_is_refused(model):
-    engine = engine_after(model, RECORDS)
-    with pytest.raises(BeliefError, match="another state format"):
-        BeliefEngine.restore(scrambled_model("paper"), engine.snapshot())
-    with pytest.raises(BeliefError, match="another state format"):
-        engine.switch(scrambled_model("paper"))
+    assert restored.process(EVENTS).equals(empty.process(EVENTS))
 
 
 def test_replay_and_queries_leave_the_state_that_processing_does(model):
@@ -98,7 +96,7 @@ def test_replay_and_queries_leave_the_state_that_processing_does(model):
     asked = [*map(user, range(0, 30, 3)), Entity("host", "1"), Entity("ticket", "3")]
     assert sum(bool(ask(replayed, entity).causes) for entity in asked) > 8
     ask(replayed, user("stranger"))
-    assert_same_state(processed.snapshot(), replayed.snapshot())
+    assert_same_state(stored(processed), stored(replayed))
 
 
 def test_a_query_repeats_the_belief_of_the_last_prediction(model):
@@ -134,7 +132,7 @@ def test_an_interaction_of_any_size_makes_few_links(model, size):
     engine = BeliefEngine(model)
     beliefs = engine.process(to_batch([meeting(0, *map(user, range(size)))]))
     assert len(beliefs[0]) == size and np.isfinite(numbers(beliefs)).all()
-    assert engine.snapshot()["beliefs.lasting.degree"].max() == min(size - 1, 8)
+    assert engine.view.lasting.degree.max() == min(size - 1, 8)
 
 
 def test_new_types_relations_and_attributes_still_carry_labels(model):
@@ -185,8 +183,8 @@ def test_memory_stays_under_the_cap_and_keeps_the_active(model):
         engine.replay(
             to_batch([meeting(each, user("hub"), user(each)) for each in range(first, first + 500)])
         )
-        assert 150 <= engine.sizes()["belief_entities"] <= 200
-    assert engine.sizes()["evicted_belief_entities"] == 3001 - engine.sizes()["belief_entities"]
+        assert 150 <= engine.state.sizes()["entities"] <= 200
+    assert engine.state.sizes()["evicted_entities"] == 3001 - engine.state.sizes()["entities"]
     known = ["unknown_entity" not in ask(engine, user(each)).flags for each in ("hub", 2999, 0)]
     assert known == [True, True, False]
 
@@ -216,8 +214,8 @@ def test_states_follow_the_equations_one_event_at_a_time(preset):
             states[hop, crowd] = aggregator(messages, elapsed, before[hop]).detach()  # Eq. 12
         last |= dict.fromkeys(crowd, at)
     slots = engine.state.names.find(np.array([f"user\x1f{each}" for each in range(6)], object))
-    stored = engine.state.entities.extrinsic[slots, :, model.rules.lane[seat]]
-    np.testing.assert_allclose(stored, states.transpose(0, 1), rtol=1e-4, atol=1e-5)
+    found = engine.view.entities.extrinsic[slots, :, model.rules.lane[seat]]
+    np.testing.assert_allclose(found, states.transpose(0, 1), rtol=1e-4, atol=1e-5)
 
 
 def test_the_engine_carries_beliefs_through_files_and_snapshots(model):

@@ -1,21 +1,23 @@
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from graphtide.beliefs import BeliefEngine, untrained
-from graphtide.beliefs.counts import ROW_BITS
-from graphtide.beliefs.tables import LINKS
+from graphtide.beliefs.rules import LINKS
 from graphtide.beliefs.training import _Training
 from graphtide.config.options import Capacity
+from graphtide.features.graph import FIRST_ENTITY
 from graphtide_schemas.codec import to_batch
-from graphtide_schemas.kinds import Entity
+from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.queries import Query, Question
-from graphtide_schemas.records import Label
+from graphtide_schemas.records import GraphEvent, Label
 from tests.support.beliefs import (
     ONTOLOGY,
     ask,
+    assert_counts_are_votes,
     chance,
     engine_after,
     labelled_records,
@@ -62,29 +64,60 @@ def test_withdrawing_every_label_leaves_no_trace(model):
         assert ask(withdrawn, user(number)).value == pytest.approx(ask(never, user(number)).value, abs=1e-5)
 
 
-@pytest.mark.parametrize("entities", [10_000, 150])
+@pytest.mark.parametrize("entities", [10_000, 100])
 def test_counts_equal_a_recount_from_the_labels_and_links(model, entities):
-    state = engine_after(model, labelled_records(2500, people=200), Capacity(entities=entities)).state
-    each, lasting = state.entities, state.lasting
-    assert entities == 150 or lasting.degree.max() == LINKS
-    expected = np.zeros_like(lasting.counts)
-    for slot in np.flatnonzero(each.labelled):
-        row = each.lasting[slot]
-        links = [(link, 1.0, each.met[slot]) for link in each.links[slot]]
-        if row >= 0:
-            columns = lasting.links, lasting.link_weights, lasting.link_times
-            links = zip(*(column[row, : lasting.degree[row]] for column in columns), strict=True)
-        for link, weight, time in links:
-            if link and lasting.life[far := link & ROW_BITS] == link >> 32:
-                votes = [*np.exp((time - lasting.clock[far]) / state.rules.scales), weight, 1]
-                expected[far] += np.outer(votes, each.labels[slot])
-    assert np.abs(expected).sum() > 100
-    np.testing.assert_allclose(lasting.counts, expected, atol=1e-9)
+    capacity = Capacity(entities=entities, transients=entities)
+    view = engine_after(model, labelled_records(2500, people=200), capacity).view
+    assert entities == 100 or view.lasting.degree.max() == LINKS
+    assert_counts_are_votes(view)
+
+
+@pytest.mark.parametrize(
+    "other", [GraphEvent(Kind.ADD_EDGE, user("bob"), user("ann")), meeting(0, user("ann"), user("bob")), None]
+)
+def test_a_deleted_edge_passes_no_label_unless_something_else_joins_the_two(model, other):
+    edge = GraphEvent(Kind.ADD_EDGE, user("ann"), user("bob"), time=1)
+    past = [*([replace(other, time=0)] if other else []), edge]
+    deletion = replace(edge, kind=Kind.DELETE_EDGE, time=2)
+
+    def red_after(*records):
+        return chance(engine_after(model, [*past, *records]), user("ann"), "red")
+
+    assert red_after(team("bob", "red")) > red_after() + 0.05
+    for records in ([team("bob", "red"), deletion], [deletion, team("bob", "red")]):
+        assert (red_after(*records) == pytest.approx(red_after(deletion), abs=1e-6)) == (other is None)
+
+
+@pytest.mark.parametrize("kind", [Kind.ADD_EDGE, Kind.UPDATE_EDGE, Kind.ADD_NODE])
+def test_an_impossible_event_changes_no_belief(model, kind):
+    past = [
+        GraphEvent(Kind.ADD_NODE, user("ann"), time=0),
+        GraphEvent(Kind.ADD_EDGE, user("ann"), user("bob"), time=1),
+        team("cat", "red"),
+    ]
+    target = {Kind.ADD_EDGE: user("bob"), Kind.UPDATE_EDGE: user("cat")}.get(kind)
+    impossible = GraphEvent(kind, user("ann"), target, attributes={"size": 9.0}, time=5)
+    assert ask(engine_after(model, [*past, impossible]), user("ann")) == ask(
+        engine_after(model, past), user("ann")
+    )
+
+
+def test_payments_never_displace_lasting_entities_and_a_label_that_finds_none_is_counted(model, caplog):
+    tickets = [Entity("ticket", str(number)) for number in range(500)]
+    records = [
+        meeting(0, user("idle"), HOST),
+        *(meeting(at, user(1), each) for at, each in enumerate(tickets)),
+    ]
+    records += [Label(each, "verdict", "bad", time=600) for each in (tickets[0], tickets[-1])]
+    with caplog.at_level(logging.WARNING):
+        sizes = engine_after(model, records, Capacity(entities=10, transients=100)).state.sizes()
+    assert (sizes["entities"], sizes["evicted_entities"], sizes["unmatched_labels"]) == (3, 0, 1)
+    assert sizes["transients"] <= 100 and "1 labels so far name a transient" in caplog.text
 
 
 def test_a_label_on_a_hub_reaches_only_its_latest_counterparts(model):
     spokes = [meeting(each, user("hub"), user(each)) for each in range(3 * LINKS)]
-    counts = engine_after(model, [*spokes, team("hub", "red")]).snapshot()["beliefs.lasting.counts"]
+    counts = engine_after(model, [*spokes, team("hub", "red")]).view.lasting.counts[FIRST_ENTITY:]
     assert np.flatnonzero(counts.any((1, 2))).tolist() == list(range(2 * LINKS + 1, 3 * LINKS + 1))
 
 
@@ -108,13 +141,13 @@ def test_an_own_label_never_reaches_the_training_estimate(model, entity, target,
         events = _relabelled(records, entity, target, value)
         training = _Training(model.clone(), events, None, np.random.default_rng(0))
         training.loss()
-        lesson = training.lessons[list(ONTOLOGY.targets).index(target)]
+        fit = training.fits[list(ONTOLOGY.targets).index(target)]
         with torch.no_grad():
-            estimates = lesson.estimator(lesson.states, lesson.readings).numpy()
-        slot = training.state.names.find(np.array(["\x1f".join(entity)], object))[0]
+            estimates = fit.estimator(fit.states, fit.readings).numpy()
+        slot = training.view.state.names.find(np.array(["\x1f".join(entity)], object))[0]
         own.append(
             estimates[
-                (lesson.examples.slot == slot) & (lesson.examples.member < 0 if target != "verdict" else True)
+                (fit.examples.slot == slot) & (fit.examples.member < 0 if target != "verdict" else True)
             ]
         )
         rest.append(BeliefEngine(model).process(events).flatten())
@@ -166,7 +199,7 @@ def test_a_label_that_fits_no_target_is_counted_and_changes_nothing(model, caplo
     ]
     with caplog.at_level(logging.WARNING):
         engine = engine_after(model, [*PAST, team("bob", "red"), *misfits])
-    assert engine.sizes()["ignored_labels"] == 3 and "3 labels" in caplog.text
+    assert engine.state.sizes()["ignored_labels"] == 3 and "3 labels" in caplog.text
     assert ask(engine, user("ann")) == ask(engine_after(model, [*PAST, team("bob", "red")]), user("ann"))
 
 

@@ -32,7 +32,9 @@ from tests.support.beliefs import (
     meeting,
     options,
     payment_records,
+    stored,
     user,
+    whole_engine,
 )
 
 QUICK = {"effort": 0.3}
@@ -124,9 +126,7 @@ def test_silence_is_no_class_when_most_are_labelled_or_both_were_reported(paymen
 
     def classes_taught(kept, start):
         events = to_batch([each for each in future if not isinstance(each, Label) or kept(each)])
-        return set(
-            _Training(model.clone(), events, start, np.random.default_rng(0)).lessons[0].examples.label
-        )
+        return set(_Training(model.clone(), events, start, np.random.default_rng(0)).fits[0].examples.label)
 
     assert classes_taught(lambda label: label.value == "fraud", None) == {0, 1}
     assert classes_taught(lambda label: label.value == "fraud", engine_after(model, past)) == {1}
@@ -144,7 +144,9 @@ def _deal(engines, batch):
     members, rows = participants.flatten(), participants.value_parent_indices().to_numpy()
     homes = owners(members.field("type"), members.field("id"), len(engines))
     return [
-        engine.process(batch.filter(is_label | np.isin(np.arange(len(batch)), rows[homes == index])))
+        engine.process(batch.filter(is_label | np.isin(np.arange(len(batch)), rows[homes == index])))[
+            "beliefs"
+        ]
         for index, engine in enumerate(engines)
     ]
 
@@ -155,7 +157,7 @@ def test_summaries_carry_a_label_through_a_host_on_a_third_shard():
         return Entity(kind, str(owners(pa.repeat(kind, 50), ids, 3).tolist().index(shard)))
 
     model, ann, cat, host = untrained(ONTOLOGY), owned_by(0, "user"), owned_by(1, "user"), owned_by(2, "host")
-    whole, engines = BeliefEngine(model), [BeliefEngine(model, shard=Shard(index, 3)) for index in range(3)]
+    whole, engines = BeliefEngine(model), [whole_engine(model, shard=Shard(index, 3)) for index in range(3)]
     steps = [[meeting(0, cat, host), meeting(1, ann, host)]]
     steps += [[Label(cat, "team", value, time=2)] for value in ("red", "blue", None)]
     for step, batch in enumerate(map(to_batch, steps)):
@@ -170,19 +172,19 @@ def test_summaries_carry_a_label_through_a_host_on_a_third_shard():
 
 def test_each_payment_is_scored_on_one_shard_and_kept_on_few(payments):
     model, past, _, _ = payments
-    engines = [BeliefEngine(model, shard=Shard(index, 4)) for index in range(4)]
+    engines = [whole_engine(model, shard=Shard(index, 4)) for index in range(4)]
     scored = [each for beliefs in _deal(engines, to_batch(past)) for each in chances(beliefs, "payment")]
     assert sorted(map(int, scored)) == list(range(sum(not isinstance(each, Label) for each in past)))
-    assert max(engine.sizes()["belief_entities"] for engine in engines) < 0.7 * len(scored)
+    assert max(engine.sizes()["transients"] for engine in engines) < 0.7 * len(scored)
 
 
 def test_a_warm_start_switches_in_place_and_leaves_its_start_alone(payments):
     model, past, future, _ = payments
     engine, events = engine_after(model, past), to_batch(future)
-    state, weights = engine.snapshot(), {name: each.clone() for name, each in model.state_dict().items()}
+    state, weights = stored(engine), {name: each.clone() for name, each in model.state_dict().items()}
     warmed = train_beliefs(events, PAYMENTS, start=engine, **QUICK)
     assert belief_loss(warmed, engine, events) < belief_loss(model, engine, events)
-    assert_same_state(engine.snapshot(), state)
+    assert_same_state(stored(engine), state)
     assert all(torch.equal(each, weights[name]) for name, each in model.state_dict().items())
     engine.switch(warmed)
     assert (

@@ -13,11 +13,12 @@ from graphtide.events.drive import Drive, Updates
 from graphtide.events.inputs import Embedded, Sources, embed
 from graphtide.events.intensities import HEADROOM, Link
 from graphtide.events.waits import QUANTILES, bin_probabilities, probability_within, summarise
+from graphtide.features.graph import ORIGIN
+from graphtide.features.readings import LIVE_EDGES, LIVE_NODES, SLOT
+from graphtide.features.update_log import DRIVERS, NEIGHBOURS, ROLES
 from graphtide.model import Model
-from graphtide.state.layout import EMBEDDING, MEMORY, STATE
-from graphtide.state.readings import LIVE_EDGES, LIVE_NODES, SLOT
-from graphtide.state.state import ORIGIN, GraphState
-from graphtide.state.tape import DRIVERS, NEIGHBOURS, ROLES
+from graphtide.state.state import Reader, State
+from graphtide.tables.records import EMBEDDING, MEMORY, STATE
 from graphtide.training import losses
 from graphtide.training.examples import collect
 from graphtide_schemas.codec import to_batch
@@ -162,9 +163,9 @@ def test_the_loss_follows_equation_15(preset):
     network = scrambled_model(preset).network
     events = to_batch(unruly_records(120))
     lesson = collect(
-        network, GraphState(network.design.layout), events, len(events), np.random.default_rng(0)
+        network, State(Reader(network.design.layout)), events, len(events), np.random.default_rng(0)
     )
-    table, examples = network.embedder(lesson.script), lesson.examples.take(lesson.training)
+    table, examples = network.embedder(lesson.inputs), lesson.examples.take(lesson.training)
     expected = 0.0
     for row, kind in enumerate(examples.kinds.tolist()):
         log_rates, log_relation = network.node_rates(
@@ -192,7 +193,7 @@ def test_the_loss_follows_equation_15(preset):
 def test_negative_samples_stand_for_all_items_and_all_time():
     network = scrambled_model().network
     records = unruly_records(4000, people=120)
-    state = GraphState(network.design.layout)
+    state = State(Reader(network.design.layout))
     examples = collect(network, state, to_batch(records), len(records), np.random.default_rng(0)).examples
     nodes, edges = (
         examples.sources.features[:, column].expm1().numpy() for column in (LIVE_NODES, LIVE_EDGES)

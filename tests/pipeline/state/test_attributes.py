@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphtide.state.attributes import Encoding
+from graphtide.features.attributes import Encoding
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.records import Interaction
 

@@ -6,26 +6,15 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from graphtide.config.options import Shard
 from graphtide.engine import Engine
-from graphtide.state import readings
-from graphtide.state.events import admit
-from graphtide.state.history import (
-    ALIVE,
-    ATTRACTED,
-    COUNTER,
-    DECAY_SECONDS,
-    DECAY_TURNS,
-    DEGREE,
-    NEVER,
-    RECEIVED,
-    SENT,
-    TOTAL,
-)
-from graphtide.state.paths import SEQUELS, Paths
-from graphtide.state.state import GraphState
-from graphtide.state.tape import Tape
+from graphtide.features import readings
+from graphtide.features.counters import ALIVE, ATTRACTED, DECAY_TURNS, DEGREE, RECEIVED, SENT
+from graphtide.features.paths import SEQUELS, Paths
+from graphtide.features.update_log import UpdateLog
+from graphtide.state.admission import admit
+from graphtide.state.state import Reader, State
 from graphtide.state.walk import Observations, walk
+from graphtide.tables.records import COUNTER, DECAY_SECONDS, NEVER, TOTAL
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.records import GraphEvent, Interaction
@@ -85,12 +74,12 @@ def ends_of(record):
 
 def observe(records):
     design = scrambled_model().design
-    state = GraphState(design.layout)
-    events = admit(state, to_batch(records), Shard()).events
+    state = State(Reader(design.layout))
+    events = admit(state, to_batch(records)).events
     seen = Observations.blank(events, np.ones(len(records), bool), design.layout, False, 0)
     walk(
         state.graph,
-        Tape.with_room(len(events.slots), seen.readings),
+        UpdateLog.with_room(len(events.slots), seen.readings),
         Paths.empty(),
         events,
         seen,
@@ -155,7 +144,7 @@ def last_target(pairs, times):
 @pytest.mark.parametrize("pace", [1, 5000])
 def test_a_pair_is_counted_in_its_sources_turns_whatever_the_pace(pace):
     pairs, turns = ["ab", "ab", "ac", "ab", "xb", "ac", "ad", "ab"], [1, 1, 1, 2, 3, 4, 5, 6]
-    *counts, passed = last_target(pairs, [pace * turn for turn in turns])[readings.BY_TURNS : readings.HABITS]
+    *counts, passed = last_target(pairs, [pace * turn for turn in turns])[readings.BY_TURNS : readings.CYCLES]
     assert passed == 2
     assert counts == pytest.approx(
         [4 * (math.exp(-3 / scale) + math.exp(-2 / scale)) for scale in DECAY_TURNS]
@@ -177,5 +166,5 @@ def test_sequels_are_whom_others_met_around_the_sources_latest_counterpart():
 @pytest.mark.parametrize(("days", "of_day", "of_week"), [(7, 8, 8), (3.5, 0, 0), (1.75, 2, 2)])
 def test_habits_peak_at_whole_days_and_weeks(days, of_day, of_week):
     times = [*(step * days * 86_400 / 200 for step in range(201))]  # small steps, which the clock follows
-    habits = last_target(["ab", "bc", *["xy"] * 199, "ab"], [0, *times])[readings.HABITS : readings.IS_SOURCE]
+    habits = last_target(["ab", "bc", *["xy"] * 199, "ab"], [0, *times])[readings.CYCLES : readings.IS_SOURCE]
     assert habits == pytest.approx([of_day, 2, of_day, of_week], abs=1e-4)

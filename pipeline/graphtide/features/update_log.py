@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from graphtide.compiled.kernels import inlined, inner, kernel, uniform
-from graphtide.state.history import EARLIER, LATEST, Records
-from graphtide.state.layout import EMBEDDING, STATE
-from graphtide.state.state import Graph
+from graphtide.features.graph import Graph
+from graphtide.tables.records import EARLIER, EMBEDDING, LATEST, STATE, Records
 
 NEIGHBOURS = 6
 BLANK = 0
@@ -23,7 +22,7 @@ UPDATES, LOADED = 0, 1
 _NOISE = 0.5
 
 
-class Tape(NamedTuple):
+class UpdateLog(NamedTuple):
     reads: np.ndarray  # [updates, 1 + NEIGHBOURS]: the item's own row, then its neighbours' up to a BLANK
     event: np.ndarray  # [updates]
     role: np.ndarray  # [updates]
@@ -34,7 +33,7 @@ class Tape(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def with_room(cls, participants: int, readings: int) -> "Tape":
+    def with_room(cls, participants: int, readings: int) -> "UpdateLog":
         """For events with this many participants in all, and for this many readings."""
         updates = 2 * participants
         loads = updates * (NEIGHBOURS + 2) + 2 * readings
@@ -49,53 +48,55 @@ class Tape(NamedTuple):
             np.zeros(2, np.int64),
         )
 
-    def trimmed(self) -> "Tape":
+    def trimmed(self) -> "UpdateLog":
         updates, first = self.counts[UPDATES], len(self.loaded) - self.counts[LOADED]
-        assert first >= 0, "the walk copied more embeddings than the tape had room for"
+        assert first >= 0, "the walk copied more embeddings than the log had room for"
         planned = (array[:updates] for array in (self.reads, self.event, self.role, self.slot, self.drivers))
-        return Tape._make([*planned, self.loaded[first:], self.owners[first:], self.counts])
+        return UpdateLog._make([*planned, self.loaded[first:], self.owners[first:], self.counts])
 
 
 @inlined
-def row_of(tape: Tape, records: Records, slot: int, version: int, owner: int) -> int:
+def row_of(log: UpdateLog, records: Records, slot: int, version: int, owner: int) -> int:
     """The table row with a record's embedding, copied from the state on first use."""
     if records.row[slot, version] == BLANK:
-        tape.counts[LOADED] += 1
-        row = -tape.counts[LOADED]
+        log.counts[LOADED] += 1
+        row = -log.counts[LOADED]
         for column in range(STATE):
-            tape.loaded[row, column] = records.embedding[slot, version, column]
-        tape.owners[row] = owner
+            log.loaded[row, column] = records.embedding[slot, version, column]
+        log.owners[row] = owner
         records.row[slot, version] = row
     return records.row[slot, version]
 
 
 @inner
-def seed_embedding(graph: Graph, tape: Tape, slot: int) -> None:
+def seed_embedding(graph: Graph, log: UpdateLog, slot: int) -> None:
     """Section 3.4's starting noise, drawn from the node's name so that replays and mirrors agree."""
     graph.nodes.row[slot, LATEST] = BLANK
-    row = row_of(tape, graph.nodes, slot, LATEST, slot)
+    row = row_of(log, graph.nodes, slot, LATEST, slot)
     for column in range(EMBEDDING):
-        tape.loaded[row, column] = _NOISE * (2 * uniform((np.int64(graph.digest[slot]) << 8) + column) - 1)
+        log.loaded[row, column] = _NOISE * (
+            2 * uniform((np.int64(graph.digest[graph.entity[slot]]) << 8) + column) - 1
+        )
 
 
 @inlined
-def plan_update(tape: Tape, records: Records, slot: int, event: int, role: int) -> int:
+def plan_update(log: UpdateLog, records: Records, slot: int, event: int, role: int) -> int:
     """Add an update of an advanced record; returns its index, for the caller to add neighbours."""
-    update = tape.counts[UPDATES]
-    tape.counts[UPDATES] += 1
-    tape.reads[update] = BLANK
-    tape.reads[update, 0] = row_of(tape, records, slot, LATEST, ~slot if role == PAIR else slot)
-    tape.event[update], tape.role[update], tape.slot[update] = event, role, slot
-    tape.drivers[update] = 0
+    update = log.counts[UPDATES]
+    log.counts[UPDATES] += 1
+    log.reads[update] = BLANK
+    log.reads[update, 0] = row_of(log, records, slot, LATEST, ~slot if role == PAIR else slot)
+    log.event[update], log.role[update], log.slot[update] = event, role, slot
+    log.drivers[update] = 0
     return update
 
 
 @inlined
-def commit_updates(graph: Graph, tape: Tape, first: int) -> None:
+def commit_updates(graph: Graph, log: UpdateLog, first: int) -> None:
     """Point items at their new rows. Until now, all of one event's updates have read the state before it."""
-    for update in range(first, tape.counts[UPDATES]):
-        rows = graph.pairs.row if tape.role[update] == PAIR else graph.nodes.row
-        rows[tape.slot[update], LATEST] = update + 1
+    for update in range(first, log.counts[UPDATES]):
+        rows = graph.pairs.row if log.role[update] == PAIR else graph.nodes.row
+        rows[log.slot[update], LATEST] = update + 1
 
 
 @inlined
@@ -106,6 +107,12 @@ def _store(records: Records, slot: int, table: np.ndarray) -> None:
             for column in range(STATE):
                 records.embedding[slot, version, column] = table[row, column]
             records.row[slot, version] = BLANK
+
+
+def abandon(graph: Graph, log: UpdateLog) -> None:
+    """Ends a walk, given its trimmed log, and leaves the state's embeddings as they were."""
+    graph.nodes.row[log.owners[log.owners >= 0]] = BLANK
+    graph.pairs.row[~log.owners[log.owners < 0]] = BLANK
 
 
 @kernel

@@ -1,24 +1,24 @@
-"""The choices that give stored state its meaning. Models with equal layouts can share a state."""
+"""How a model wants events encoded: its attributes, types and relations."""
 
+import hashlib
 from functools import cached_property
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from graphtide.config.ontology import Ontology
-from graphtide.state.attributes import Encoding
-from graphtide.state.entities import ABSENT, Vocabulary
-from graphtide.state.ownership import digests
+from graphtide.features.attributes import Encoding
+from graphtide.tables.names import ABSENT, Names, Vocabulary, digests
 from graphtide_schemas.kinds import MICROSECONDS
-
-# Constants, so that the cell's loops compile to straight vector code.
-EMBEDDING = 16  # the width of Z, Eq. 5
-MEMORY = 8  # the width of u, Eq. 7
-STATE = EMBEDDING + MEMORY
 
 MAX_NAMED_CODES = 1024
 SPARE_CODES = 16
 MAX_TRACKED_COLUMNS = 96
+
+
+def lineage_of(shape: BaseModel, seed: int) -> str:
+    """A name for the first weights that a seed gives a model of this shape."""
+    return hashlib.sha256(f"{seed} {shape.model_dump_json()}".encode()).hexdigest()[:12]
 
 
 class Codes(BaseModel):
@@ -36,11 +36,11 @@ class Codes(BaseModel):
     def _vocabulary(self) -> Vocabulary:
         return Vocabulary(("", *self.names))
 
-    def of(self, names: np.ndarray) -> np.ndarray:
+    def of(self, names: Names) -> np.ndarray:
         codes = self._vocabulary.find(names)
         new = (codes == ABSENT).nonzero()[0]
         if len(new):
-            codes[new] = 1 + len(self.names) + digests(names[new]) % SPARE_CODES
+            codes[new] = 1 + len(self.names) + digests(names)[new] % SPARE_CODES
         return codes
 
 

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict
 
 from graphtide.config.ontology import Sort
-from graphtide.state.entities import ABSENT, Vocabulary, flattened, strings
-from graphtide.state.ownership import SEPARATOR, digests, joined
+from graphtide.tables.arrow import SEPARATOR, flattened, joined, to_numpy
+from graphtide.tables.columns import MOST_DEVIATIONS, Units
+from graphtide.tables.names import ABSENT, Vocabulary, digests
 from graphtide_schemas.queries import Value
 
 SORTS: tuple[Sort, ...] = ("number", "boolean", "text", "vector")
@@ -19,7 +20,6 @@ SPARE_COLUMNS = 8
 MAX_CATEGORIES = 31
 MAX_COLUMNS = 1024
 _SKEWED = 1.5
-_MAX_DEVIATIONS = 100.0
 _MAX_MAGNITUDE = 1e150  # its square is still finite
 
 
@@ -40,6 +40,12 @@ class Field(BaseModel):
     @property
     def width(self) -> int:
         return len(self.center)
+
+    @property
+    def column_names(self) -> list[str]:
+        if self.sort == "text":
+            return [*(f"{self.name}={text}" for text in self.categories), f"{self.name}:other"]
+        return [f"{self.name}:{self.sort}[{position}]" for position in range(self.width)]
 
     def decode(self, columns: np.ndarray) -> Value:
         """The value that encoded columns, or a probability for each, stand for."""
@@ -67,7 +73,7 @@ class _Lookup(NamedTuple):
 
 
 class Encoding(BaseModel):
-    """Fixed when a model is first trained, since stored state depends on it."""
+    """A model's attribute columns. Further training may add fields, but changes none."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -76,12 +82,26 @@ class Encoding(BaseModel):
     @classmethod
     def fit(cls, attributes: pa.ListArray) -> "Encoding":
         """Fields for the attributes in a sample, narrow sorts and then common names first."""
-        fields, width = [], 0
-        for field in _fitted_fields(attributes.flatten()):
+        return cls().extended(attributes)
+
+    def extended(self, attributes: pa.ListArray, least: int = 1) -> "Encoding":
+        """With fields at the end for the attributes that it lacks and that occur at least so often."""
+        fields = list(self.fields)
+        width = self.width
+        known = {(field.name, field.sort) for field in fields}
+        for field in _fitted_fields(attributes.flatten(), known, least):
             if width + field.width <= MAX_COLUMNS:
                 fields.append(field)
                 width += field.width
-        return cls(fields=tuple(fields))
+        return Encoding(fields=tuple(fields))
+
+    @cached_property
+    def column_names(self) -> tuple[str, ...]:
+        return tuple(name for field in self.fields for name in field.column_names)
+
+    @cached_property
+    def units(self) -> Units:
+        return tuple(unit for field in self.fields for unit in zip(field.center, field.scale, strict=True))
 
     @cached_property
     def width(self) -> int:
@@ -127,35 +147,35 @@ class Encoding(BaseModel):
                 if values.null_count < len(values):
                     chosen = values.is_valid()
                     names = flat.field("name").filter(chosen)
-                    self._write(encoded, sort, rows[strings(chosen)], names, values.filter(chosen))
+                    self._write(encoded, sort, rows[to_numpy(chosen)], names, values.filter(chosen))
         return encoded
 
     def _write(self, out: Encoded, sort: Sort, rows: np.ndarray, names: pa.Array, values: pa.Array) -> None:
         lookup = self._lookup
         known_names, firsts, widths = lookup.fields[sort]
-        field = known_names.find(strings(names))
+        field = known_names.find(names)
         first, width = firsts[field], widths[field]
         if sort == "text":
-            keys = strings(joined(names, values))
+            keys = joined(names, values)
             category = lookup.categories.find(keys)
             column = np.where(category == ABSENT, first + width - 1, lookup.category_columns[category])
             owner, position = _spread(width)
             out.present[rows[owner], first[owner] + position] = True
             out.values[rows[width > 0], column[width > 0]] = 1
             new = category == ABSENT
-            np.add.at(out.spare, (rows[new], digests(keys[new]) % SPARE_COLUMNS), 1)
+            np.add.at(out.spare, (rows[new], digests(keys.filter(new)) % SPARE_COLUMNS), 1)
             return
-        lengths = strings(pc.list_value_length(values)) if sort == "vector" else np.ones(len(values), int)
-        numbers = strings(values.flatten() if sort == "vector" else values).astype(np.float64)
+        lengths = to_numpy(pc.list_value_length(values)) if sort == "vector" else np.ones(len(values), int)
+        numbers = to_numpy(values.flatten() if sort == "vector" else values).astype(np.float64)
         numbers = numbers.clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE)
         owner, position = _spread(lengths)
         fits = (lengths == width)[owner]
         row, column = rows[owner[fits]], first[owner[fits]] + position[fits]
         standard = (numbers[fits] - lookup.center[column]) / lookup.scale[column]
-        out.values[row, column] = standard.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+        out.values[row, column] = standard.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
         out.present[row, column] = True
         if not fits.all():
-            bucket = (digests(strings(names))[owner[~fits]] + position[~fits]) % SPARE_COLUMNS
+            bucket = (digests(names)[owner[~fits]] + position[~fits]) % SPARE_COLUMNS
             np.add.at(out.spare, (rows[owner[~fits]], bucket), np.arcsinh(numbers[~fits]))
 
 
@@ -170,12 +190,13 @@ def commonest(values: pa.Array, limit: int) -> list:
     return counts.sort_by([("counts", "descending"), ("values", "ascending")])["values"][:limit].to_pylist()
 
 
-def _fitted_fields(flat: pa.StructArray) -> Iterator[Field]:
+def _fitted_fields(flat: pa.StructArray, known: set[tuple[str, Sort]], least: int) -> Iterator[Field]:
     for sort in SORTS:
         chosen = flat.field(sort).is_valid()
         names, values = flat.field("name").filter(chosen), flat.field(sort).filter(chosen)
         for name in commonest(names, MAX_COLUMNS):
-            yield _fitted_field(name, sort, values.filter(pc.equal(names, name)))
+            if (name, sort) not in known and len(given := values.filter(pc.equal(names, name))) >= least:
+                yield _fitted_field(name, sort, given)
 
 
 def _fitted_field(name: str, sort: Sort, values: pa.Array) -> Field:
@@ -188,7 +209,7 @@ def _fitted_field(name: str, sort: Sort, values: pa.Array) -> Field:
         lengths = pc.list_value_length(values)
         values = values.filter(pc.equal(lengths, commonest(lengths, 1)[0]))
         count, values = len(values), values.flatten()
-    numbers = strings(values).astype(np.float64).clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE).reshape(count, -1)
+    numbers = to_numpy(values).astype(np.float64).clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE).reshape(count, -1)
     deviation = numbers.std(axis=0)
     center, scale = numbers.mean(axis=0), np.where(deviation > 0, deviation, 1.0)
     is_skewed = (

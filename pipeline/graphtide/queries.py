@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from graphtide.config.options import Shard
 from graphtide.events.intensities import EDGE_KINDS, NODE_KINDS, PARTNER_KINDS
 from graphtide.events.probe import LOG_IMPOSSIBLE, Items, Probe
 from graphtide.events.waits import QUANTILES, bin_probabilities, probability_within, summarise
-from graphtide.state.entities import entity_of
-from graphtide.state.history import DECLARED, LATEST, TOTAL
-from graphtide.state.layout import EMBEDDING
-from graphtide.state.ownership import SEPARATOR
-from graphtide.state.pairs import find_pair
-from graphtide.state.state import NO_RELATION, ORIGIN, STRANGER
+from graphtide.features.counters import DECLARED, EVENTS
+from graphtide.features.graph import NO_RELATION, ORIGIN, STRANGER
+from graphtide.tables.arrow import name_of
+from graphtide.tables.pairs import find_pair
+from graphtide.tables.records import EMBEDDING, LATEST, TOTAL
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 from graphtide_schemas.queries import Answer, Query, Question, Ranked, Wait
@@ -35,11 +33,11 @@ class Unanswerable(GraphtideError):
     """The query asks something that has no answer."""
 
 
-def answer(query: Query, probe: Probe, shard: Shard, model_version: str) -> Answer:
+def answer(query: Query, probe: Probe, model_version: str) -> Answer:
     blank = Answer(query.query_id, query.question, model_version)
     try:
         with torch.inference_mode():
-            inquiry = Inquiry(query, probe, shard)
+            inquiry = Inquiry(query, probe)
             fields = _ANSWERS[query.question](inquiry)
     except Unanswerable as error:
         return replace(blank, error=str(error))
@@ -49,14 +47,14 @@ def answer(query: Query, probe: Probe, shard: Shard, model_version: str) -> Answ
 class Inquiry:
     """One query, with its entities and time resolved."""
 
-    def __init__(self, query: Query, probe: Probe, shard: Shard) -> None:
-        self.query, self.probe, self.shard = query, probe, shard
+    def __init__(self, query: Query, probe: Probe) -> None:
+        self.query, self.probe = query, probe
         self.network, self.state, self.design = probe.network, probe.state, probe.network.design
-        self.slots = self.state.find(np.array([SEPARATOR.join(entity) for entity in query.entities], object))
+        self.slots = self.state.find([name_of(entity) for entity in query.entities])
         self.known = probe.is_known(self.slots)
         self.now = probe.soon
         if query.time is not None:
-            self.now = max(self.now, query.time + self.state.timeline.skew)
+            self.now = max(self.now, query.time + self.state.clock.skew)
         self.flags = [] if self.known.all() else ["unknown_entity"]
 
     def _needs(self, *counts: int) -> None:
@@ -86,14 +84,14 @@ class Inquiry:
         )
 
     def _pair(self, *key: int) -> int:
-        return max(find_pair(self.state.graph.pair_index, *map(int, key)), 0)
+        return find_pair(self.state.pair_index, *map(int, key))
 
     def _best(self, scores: np.ndarray) -> np.ndarray:
         best = np.argsort(-scores, kind="stable")[: self.query.top]
         return best[scores[best] > LOG_IMPOSSIBLE / 2]
 
     def _ranked(self, log_score: float, *slots: Any, name: str = "") -> Ranked:
-        entities = tuple(entity_of(self.state.names.names[slot]) for slot in slots)
+        entities = tuple(self.state.entity_at(slot) for slot in slots)
         return Ranked(float(np.exp(np.float64(log_score))), entities, name)
 
     def _partners(self, kind: Kind, source: int) -> tuple[np.ndarray, np.ndarray]:
@@ -220,12 +218,15 @@ class Inquiry:
         self._needs(0)
         kind, graph = self._kind(_OF_NODE), self.state.graph
         if kind in EDGE_KINDS:
-            pairs, keys = self.state.live_edges().nonzero()[0], graph.pair_index.keys
-            wanted = self.state.owned(keys[pairs, 0], self.shard)
+            pairs = self.state.live_edges().nonzero()[0]
+            sources = self.state.pairs["ends"][:, 0]
+            wanted = self.state.owned(sources[pairs])
             if self.query.relation:
-                wanted &= keys[pairs, 2] == self.state.relations.find(np.array([self.query.relation], object))
+                wanted &= self.state.pairs["relation"][pairs] == self.state.relations.find(
+                    [self.query.relation]
+                )
             pairs = self._latest(pairs[wanted], graph.pairs.times)
-            items = self.probe.edge_items(kind, pairs[np.argsort(keys[pairs, 0], kind="stable")], self.now)
+            items = self.probe.edge_items(kind, pairs[np.argsort(sources[pairs], kind="stable")], self.now)
             scores, ends = (
                 self.probe.log_targets(items)[:, 0],
                 np.column_stack([items.sources, items.targets]),
@@ -235,7 +236,7 @@ class Inquiry:
             ]
             return {"ranked": tuple(ranked)}
         nodes = self.state.alive().nonzero()[0]
-        nodes = self._latest(nodes[self.state.owned(nodes, self.shard)], graph.nodes.times)
+        nodes = self._latest(nodes[self.state.owned(nodes)], graph.nodes.times)
         rates, of_relation = self.probe.log_rates(self._items(kind, nodes))
         rates = rates + of_relation if self.query.relation else rates
         if kind in NODE_KINDS:
@@ -287,8 +288,8 @@ class Inquiry:
         ranked = []
         for other in ring[self.probe.is_known(ring)][: self.query.top].tolist():
             pairs = list({self._pair(*ends, NO_RELATION) for ends in ((node, other), (other, node))})
-            count = float(graph.pairs.history[pairs, LATEST, TOTAL].sum())
-            ranked.append(Ranked(count, (entity_of(self.state.names.names[other]),)))
+            count = float(graph.pairs.history[pairs, LATEST, EVENTS + TOTAL].sum())
+            ranked.append(Ranked(count, (self.state.entity_at(other),)))
         return {"ranked": tuple(ranked)}
 
     def belief(self) -> Fields:

@@ -5,15 +5,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphtide.compiled.kernels import inlined, inner
-from graphtide.state.history import version_before
-from graphtide.state.state import RING, STRANGER, STREAM, Graph
+from graphtide.features.graph import RING, STRANGER, STREAM, Graph
+from graphtide.tables.records import version_before
 
 # Paths are weighed four ways: by Adamic-Adar; by how recent each hop is, gently and steeply; and by how close
 # together the middle node met the two ends, as it does the recipients of one message.
 WEIGHTINGS = 4
 # Sequels: whom others met just after or just before the source's latest counterpart, then its next two.
 SEQUELS = 4
-PATH_FEATURES = 2 * WEIGHTINGS + 2 + SEQUELS
+_WEIGHTING_NAMES = ("rare", "gentle", "steep", "close")
+_BY_RARITY, _GENTLY, _STEEPLY, _BY_CLOSENESS = range(WEIGHTINGS)
+PATH_FEATURES = (
+    *(f"two_hops.{name}" for name in _WEIGHTING_NAMES),
+    *(f"three_hops.{name}" for name in _WEIGHTING_NAMES),
+    "rank_of_target",
+    "rank_of_source",
+    *(f"sequel.{of}.{side}" for of in ("latest", "earlier") for side in ("after", "before")),
+)
+_THREE_HOPS = PATH_FEATURES.index("three_hops.rare")
+_RANK_OF_TARGET = PATH_FEATURES.index("rank_of_target")
+_RANK_OF_SOURCE = PATH_FEATURES.index("rank_of_source")
+FIRST_SEQUEL = PATH_FEATURES.index("sequel.latest.after")
 _WITNESSES = (16, 6, 6)  # the others that are asked, for each of those counterparts
 _SEQUEL_STEPS = (-2, -1, 1, 2)
 RING_END, RECENT_END, END = range(3)
@@ -65,7 +77,9 @@ def _enter(paths: Paths, slot: int, end: int) -> tuple[Any, int]:
     cell = _cell(paths, slot)
     is_new = paths.cells[cell] == 0
     entry = np.uint16(paths.cells[cell] + is_new * end)
-    paths.cells[cell], paths.cell_of[entry], paths.slots[entry] = entry, cell, slot
+    paths.cells[cell] = entry
+    paths.cell_of[entry] = cell
+    paths.slots[entry] = slot
     return entry, end + is_new
 
 
@@ -104,10 +118,10 @@ def trace(graph: Graph, paths: Paths, source: int, time: int) -> None:
         length, place = _length(onward), _place(onward, source)
         for onward_rank in range(min(length, _REACH[rank])):
             found, end = _enter(paths, onward[onward_rank], end)
-            weights[found, 0] += _RARITY[length]
-            weights[found, 1] += _GENTLE[rank] * _GENTLE[onward_rank]
-            weights[found, 2] += _STEEP[rank] * _STEEP[onward_rank]
-            weights[found, 3] += _GENTLE[rank] * _CLOSE[np.uint64(2 * RING + onward_rank - place)]
+            weights[found, _BY_RARITY] += _RARITY[length]
+            weights[found, _GENTLY] += _GENTLE[rank] * _GENTLE[onward_rank]
+            weights[found, _STEEPLY] += _STEEP[rank] * _STEEP[onward_rank]
+            weights[found, _BY_CLOSENESS] += _GENTLE[rank] * _CLOSE[np.uint64(2 * RING + onward_rank - place)]
     for rank in range(min(_length(ring), len(_WITNESSES))):
         end = _trace_sequels(graph, paths, source, ring[rank], rank, time, end)
     paths.ends[END] = end
@@ -135,14 +149,17 @@ def read_paths(paths: Paths, source: int, target: int, ring: np.ndarray, out: np
     for rank in range(_length(ring)):
         if ring[rank] != source:
             through = entry_of(paths, ring[rank])
-            rare += paths.weights[through, 0]
-            gentle += paths.weights[through, 1] * _GENTLE[rank]
-            steep += paths.weights[through, 2] * _STEEP[rank]
-            close += paths.weights[through, 3] * _GENTLE[rank]
+            rare += paths.weights[through, _BY_RARITY]
+            gentle += paths.weights[through, _GENTLY] * _GENTLE[rank]
+            steep += paths.weights[through, _STEEPLY] * _STEEP[rank]
+            close += paths.weights[through, _BY_CLOSENESS] * _GENTLE[rank]
     for weighting in range(WEIGHTINGS):
         out[weighting] = 4 * paths.weights[entry, weighting]
-    out[4], out[5], out[6], out[7] = rare, 4 * gentle, 4 * steep, 4 * close
-    out[8] = entry - 1 if 0 < entry < paths.ends[RING_END] else 2 * RING
-    out[9] = _place(ring, source)
+    out[_THREE_HOPS + _BY_RARITY] = rare
+    out[_THREE_HOPS + _GENTLY] = 4 * gentle
+    out[_THREE_HOPS + _STEEPLY] = 4 * steep
+    out[_THREE_HOPS + _BY_CLOSENESS] = 4 * close
+    out[_RANK_OF_TARGET] = entry - 1 if 0 < entry < paths.ends[RING_END] else 2 * RING
+    out[_RANK_OF_SOURCE] = _place(ring, source)
     for sequel in range(SEQUELS):
-        out[10 + sequel] = paths.weights[entry, WEIGHTINGS + sequel]
+        out[FIRST_SEQUEL + sequel] = paths.weights[entry, WEIGHTINGS + sequel]

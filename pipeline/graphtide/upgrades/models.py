@@ -1,0 +1,86 @@
+"""A stored model with today's inputs. It keeps its version, and predicts what it did."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from pydantic_core import to_json
+
+from graphtide.events.design import Design
+from graphtide.events.inputs import feature_names
+from graphtide.tables.columns import Arrays, Column
+from graphtide.upgrades import names
+
+Header = dict[str, Any]
+
+_NEW_SCALE = 0.5  # about what standardises the logarithm of a count
+_DRIVERS_IN_1 = 3  # of each role's five
+_EVIDENCE_IN_1 = [0, 1, 2, 3, 7, 8, 9, 10, 11]  # where format 2 has each piece
+_FLOORS_IN_1 = [4, 0, 4, 3, 2, 0, 2.5, 4, 3]
+_WEIGHTS_IN_1 = [1, 0.2, 2, 3, 2, 1, 0.7, 0.2, 1]
+
+
+def upgraded_model(header: Header, weights: Arrays, version: str) -> tuple[Header, Arrays]:
+    """`version` is the stored model's, by which snapshots and logs go on naming it."""
+    design = Design.model_validate(header["design"])
+    if header.get("features") == feature_names(design):
+        return header, weights
+    if header["format"] == 1:
+        weights = _from_format_1(weights)
+    if header["format"] <= 2:
+        header = _from_format_2(header, design)
+    header = header | {"earlier_version": header.get("earlier_version") or version}
+    return header, _by_feature_name(weights, header["features"], design)
+
+
+def _by_feature_name(weights: Arrays, stored: dict[str, list[str]], design: Design) -> Arrays:
+    """A new feature has no weight until the model is trained further."""
+    wanted = feature_names(design)
+
+    def carried(array: np.ndarray, side: str) -> np.ndarray:
+        earlier, column = (Column("", array.dtype.name, (tuple(each[side]),)) for each in (stored, wanted))
+        return column.carry(earlier, np.atleast_2d(array)).reshape(*array.shape[:-1], -1)
+
+    upgraded = dict(weights)
+    for name, array in weights.items():
+        layer, _, part = name.partition(".features.")
+        if name.startswith("events.") and part in ("weight", "mean", "scale"):
+            side = "source" if f"{layer}.bounds" in weights else "target"
+            upgraded[name] = carried(array, side)
+            if part == "scale":
+                upgraded[name][~np.isin(wanted[side], stored[side])] = _NEW_SCALE * design.uses_history
+        elif name.startswith("events.") and name.endswith(".bounds"):
+            upgraded[name] = carried(array, "source")
+    return upgraded
+
+
+def _from_format_2(header: Header, design: Design) -> Header:
+    """Its lineage is the hash that its snapshots bear."""
+    beliefs = header["beliefs"]
+    of_beliefs = hashlib.sha256(to_json(beliefs)).hexdigest()[:16] if beliefs else ""
+    shapes = to_json({name: header["design"][name] for name in ("preset", "layout")}).decode()
+    lineage = hashlib.sha256((shapes + of_beliefs + design.lineage).encode()).hexdigest()[:12]
+    return header | {
+        "design": header["design"] | {"lineage": lineage},
+        "beliefs": beliefs and beliefs | {"lineage": lineage},
+        "features": names.features(header["format"], design.layout.by_relation),
+    }
+
+
+def _from_format_1(weights: Arrays) -> Arrays:
+    """Format 2 has two more drivers for each role, and three more pieces of evidence."""
+    by_role = weights["events.embedder.drivers"].reshape(4, _DRIVERS_IN_1, -1)
+    drivers = np.pad(by_role, ((0, 0), (0, 2), (0, 0)))
+
+    def evidence(values: Any) -> np.ndarray:
+        spread = np.zeros((12, *np.shape(values)[1:]))
+        spread[_EVIDENCE_IN_1] = values
+        return spread
+
+    *knots, knots_of_sum = weights["events.calibration.knots"]
+    return weights | {
+        "events.embedder.drivers": drivers.reshape(-1, drivers.shape[-1]),
+        "events.calibration.knots": np.vstack([evidence(knots), knots_of_sum]),
+        "events.calibration.floors": evidence(_FLOORS_IN_1),
+        "events.calibration.weights": evidence(_WEIGHTS_IN_1),
+    }
