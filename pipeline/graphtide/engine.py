@@ -64,6 +64,11 @@ class Engine:
     def shard(self) -> Shard:
         return self.state.shard
 
+    @property
+    def clock(self) -> int:
+        """The time that the stream has reached, as its producers would state it, in microseconds."""
+        return self.state.clock.now - self.state.clock.skew
+
     @torch.inference_mode()
     def process(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Apply a batch. Returns a prediction for each event, but no label, whose anchor this shard owns."""

@@ -241,14 +241,21 @@ class Inquiry:
         rates = rates + of_relation if self.query.relation else rates
         if kind in NODE_KINDS:
             return {"ranked": tuple(self._ranked(rates[row], nodes[row]) for row in self._best(rates))}
-        ranked = []
+        return self._likeliest_pairs(kind, nodes, rates)
+
+    def _likeliest_pairs(self, kind: Kind, sources: np.ndarray, rates: np.ndarray) -> Fields:
+        """Among the partners of the busiest sources."""
+        found = [(np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64))]
         for busy in np.argsort(-rates, kind="stable")[: max(_BUSIEST_SOURCES, min(self.query.top, 100))]:
-            candidates, shares = self._partners(kind, nodes[busy])
-            ranked += [
-                self._ranked(rates[busy] + shares[row], nodes[busy], candidates[row])
-                for row in self._best(shares)
-            ]
-        return {"ranked": tuple(sorted(ranked, key=lambda each: -each.score)[: self.query.top])}
+            candidates, shares = self._partners(kind, sources[busy])
+            best = self._best(shares)
+            found.append((rates[busy] + shares[best], np.full(len(best), sources[busy]), candidates[best]))
+        scores, anchors, partners = map(np.concatenate, zip(*found, strict=True))
+        return {
+            "ranked": tuple(
+                self._ranked(scores[row], anchors[row], partners[row]) for row in self._best(scores)
+            )
+        }
 
     def intensity(self) -> Fields:
         """That of a what-if event among the query's entities, as its prediction would give it."""

@@ -28,7 +28,7 @@ def test_an_upgraded_model_keeps_its_version_and_learns_on_from_its_state(tmp_pa
     (stored,) = store.models.all()
     model = store.models.load(stored.version)
     for each in (model, Model.from_bytes(model.to_bytes())):
-        assert (each.version, each.state_format) == (stored.version, stored.state_format)
+        assert (each.version, each.design.lineage) == (stored.version, model.design.lineage)
 
     snapshot = store.snapshots(1, "shard-0").latest()
     engine = ShardState.restore(SHARD, snapshot, settings, store.models.load).engine

@@ -172,7 +172,7 @@ def _record(
     marks[activity.NOVELTY] = novelty
     marks[activity.SIZE] = math.log(size)
     marks[activity.GAP] = math.log(1 + notes.gap[member])
-    angle = 2 * math.pi * (frame.stated_time[row] % activity.DAY) / activity.DAY
+    angle = 2 * math.pi * (frame.believed_time[row] % activity.DAY) / activity.DAY
     sine = math.sin(angle)
     cosine = math.cos(angle)
     marks[activity.DAY_SINE] = sine

@@ -27,7 +27,7 @@ class Frame(NamedTuple):
 
     kind: np.ndarray  # [rows]
     time: np.ndarray  # [rows], on the stream's clock; a label's is its own
-    stated_time: np.ndarray  # [rows]
+    believed_time: np.ndarray  # [rows], for the time of day
     offsets: np.ndarray  # [rows + 1] into the members
     leads: np.ndarray  # [rows]: how many members, the first ones, are alone in their role
     values: np.ndarray  # [rows, attribute columns]
@@ -48,7 +48,7 @@ class Frame(NamedTuple):
         return cls(
             kind=np.full(rows, kind, np.int64),
             time=zeros,
-            stated_time=zeros,
+            believed_time=zeros,
             offsets=np.arange(rows + 1),
             leads=zeros,
             values=np.zeros((rows, 0), np.float32),
@@ -121,11 +121,10 @@ class Framer:
         if is_label.any():
             labelled_types = types[rows.offsets[:-1][is_label]]
             target[is_label], label[is_label] = self._labels(admitted.labels, labelled_types, stored_targets)
-        stated_time = np.array(batch["time"].to_numpy())
         return Frame(
             kind=np.where(rows.applied, rows.kind, LOOK),
-            time=np.where(is_label, stated_time, rows.time),
-            stated_time=stated_time,
+            time=np.where(is_label, batch["time"].to_numpy(), rows.time),
+            believed_time=rows.believed_time,
             offsets=rows.offsets,
             leads=leads,
             values=values,

@@ -95,7 +95,7 @@ def _trace(frame: Frame, notes: Notes, kept: np.ndarray, wanted: np.ndarray) -> 
     row = frame.row[kept]
     kind = frame.kind[row]
     described = notes.described[kept]
-    angle = 2 * np.pi * (frame.stated_time % DAY) / DAY
+    angle = 2 * np.pi * (frame.believed_time % DAY) / DAY
     setting = np.stack([np.sin(angle), np.cos(angle), np.log1p(np.diff(frame.offsets))], 1, dtype=np.float32)
     return Trace(
         slot=frame.slot[kept],

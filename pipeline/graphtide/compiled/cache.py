@@ -5,12 +5,11 @@ constants that it names, so after an upgrade it would go on running the old rele
 """
 
 import hashlib
+import os
 import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-
-import numba
 
 _IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*|.*)", re.MULTILINE)
 
@@ -22,7 +21,7 @@ def sources_digest(module: str) -> str:
     reached = [module]
     for name in reached:
         reached += [each for each in _imports(name, packages) if each not in reached]
-    digest = hashlib.sha256(f"bounds checks: {numba.config.BOUNDSCHECK}".encode())
+    digest = hashlib.sha256(f"bounds checks: {os.environ.get('NUMBA_BOUNDSCHECK')}".encode())
     for name in sorted(reached):
         digest.update(_source(name).encode())
     return digest.hexdigest()
@@ -31,7 +30,7 @@ def sources_digest(module: str) -> str:
 @cache
 def _imports(module: str, packages: tuple[str, ...]) -> set[str]:
     """The modules that it imports at its top. In `from a import b`, `b` may be one too."""
-    found = set()
+    found: set[str] = set()
     for parent, names in re.findall(
         r"^(?:from ([\w.]+) )?import (\([^)]*|.*)", _source(module), re.MULTILINE
     ):

@@ -29,6 +29,7 @@ class Rows(NamedTuple):
 
     kind: np.ndarray
     time: np.ndarray  # on the stream's clock
+    believed_time: np.ndarray  # see Placed
     offsets: np.ndarray  # row r's participants are slots[offsets[r] : offsets[r + 1]], the anchor first
     slots: np.ndarray  # rows of `entities`; ABSENT for one that this shard has no use for
     owned: np.ndarray  # this shard owns the anchor
@@ -97,8 +98,10 @@ def admit(state: State, batch: pa.RecordBatch) -> Admitted:
     slots = state.intern(names, transient, needs_node, may_add=needs_node | has_use)
 
     stated_time = batch["time"].to_numpy()
-    time, timing = state.clock.place(stated_time, is_event)
-    rows = Rows(kinds, time, offsets, slots, is_own[offsets[:-1]], concerns, np.ones(len(kinds), bool))
+    time, timing, believed = state.clock.place(stated_time, is_event)
+    rows = Rows(
+        kinds, time, believed, offsets, slots, is_own[offsets[:-1]], concerns, np.ones(len(kinds), bool)
+    )
     labels = read_labels(state, batch, ~is_event)
     event_batch = batch.filter(is_event) if len(labels.rows) else batch
     attributes = state.layout.encoding.encode(event_batch["attributes"])
@@ -196,8 +199,8 @@ def settle(state: State, admitted: Admitted) -> None:
     rows = admitted.rows
     state.note_new_pairs()
     rows.applied[rows.kind != Kind.LABEL] = admitted.events.possible
-    # Only its owner can tell that a node was absent. Another shard may hold nothing of it but its label.
-    rows.applied[(rows.kind == Kind.DELETE_NODE) & ~rows.owned] = True
+    # An entity that is not in the graph may still have a label, which its deletion must not leave behind.
+    rows.applied[rows.kind == Kind.DELETE_NODE] = True
     arrays = state.entities.arrays
     texts, numbers = (arrays["label_text"], arrays["label_number"]) if stored_targets(state) else _NO_TARGETS
     unmatched = _settle(state.entities.view(_Entities), texts, numbers, rows, admitted.labels)

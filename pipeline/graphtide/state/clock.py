@@ -26,7 +26,9 @@ FIELDS = (
     "longest_gap",  # that has lately been believed
     "steps",  # ordinary ones, ever
     "events",
-    "votes_ahead",  # events that are a leap ahead, less those that have agreed with the clock since
+    "strays",  # events in a row that were far from the clock, during which time has passed unseen
+    "candidate",  # the time of the latest event that voted for a leap
+    "votes_ahead",  # such events, less those that have since agreed with the clock or named another time
     "peak_ahead",  # the most that those votes have reached
     "least_ahead",  # the shortest of their leaps
     "wrong_step",  # the shortest step that has lately proved wrong, or 0
@@ -47,6 +49,8 @@ FIELDS = (
     _LONGEST_GAP,
     _STEPS,
     _EVENTS,
+    _STRAYS,
+    _CANDIDATE,
     _VOTES_AHEAD,
     _PEAK_AHEAD,
     _LEAST_AHEAD,
@@ -75,10 +79,17 @@ _LEAST_VOTES = 3
 _VOTES_FOR_A_LONG_STEP = 8
 _VOTES_FOR_A_LEAP = 32
 _VOTES_FOR_YEARS = 1024
+_MOST_STRAYS = 512
 _WARY_EVENTS = 65_536  # for how long a wrong time is remembered
 _NEIGHBOURS = 63
 _ONE_DISORDER = 4096  # which also sets how slowly it decays
 _MUCH_DISORDER = 8 * _ONE_DISORDER
+
+
+class Placed(NamedTuple):
+    times: np.ndarray  # on the clock
+    flags: np.ndarray  # LATE, FUTURE or 0
+    believed: np.ndarray  # the same moments, as a producer with a right clock would state them
 
 
 class Clock(NamedTuple):
@@ -116,15 +127,13 @@ class Clock(NamedTuple):
             return times
         return np.minimum(times + self.skew, self.now + _greatest_step(self.values))
 
-    def place(self, times: np.ndarray, timed: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Advances over `times`. Returns the clock time of each, and LATE, FUTURE or 0.
-
-        Rows not marked in `timed` have no say, as labels may be stamped with any time.
-        """
-        placed = np.array(times, np.int64)
-        flags = np.zeros(len(times), np.uint8)
-        _place(self, placed, np.ones(len(times), bool) if timed is None else timed, flags)
-        return placed, flags
+    def place(self, times: np.ndarray, timed: np.ndarray | None = None) -> Placed:
+        """Advances over `times`. Rows not marked in `timed` have no say, as labels may bear any time."""
+        placed = Placed(
+            np.array(times, np.int64), np.zeros(len(times), np.uint8), np.empty(len(times), np.int64)
+        )
+        _place(self, np.ones(len(times), bool) if timed is None else timed, placed)
+        return placed
 
 
 def in_order(times: np.ndarray) -> np.ndarray:
@@ -141,13 +150,14 @@ def in_order(times: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _place(clock: Clock, times: np.ndarray, timed: np.ndarray, flags: np.ndarray) -> None:
-    for row in range(len(times)):
+def _place(clock: Clock, timed: np.ndarray, placed: Placed) -> None:
+    for row in range(len(timed)):
         if timed[row]:
-            flags[row] = _hear(clock, times[row])
-            clock.values[_LATE_EVENTS] += flags[row] == LATE
-            clock.values[_FUTURE_EVENTS] += flags[row] == FUTURE
-        times[row] = clock.values[NOW]
+            placed.flags[row] = _hear(clock, placed.times[row])
+            clock.values[_LATE_EVENTS] += placed.flags[row] == LATE
+            clock.values[_FUTURE_EVENTS] += placed.flags[row] == FUTURE
+        placed.times[row] = clock.values[NOW]
+        placed.believed[row] = clock.values[NOW] - clock.values[SKEW]
 
 
 @inlined
@@ -167,7 +177,7 @@ def _hear(clock: Clock, stated: int) -> int:
     if step > _leap(values):
         _vote_ahead(clock, step)
     elif step < -_long_step(values):
-        _vote_behind(clock, step)
+        _vote_behind(clock)
     else:
         _agree(values)
 
@@ -176,11 +186,11 @@ def _hear(clock: Clock, stated: int) -> int:
     if step > _leap(values):
         return FUTURE
     if step < 0:
-        return LATE if _is_late(clock, stated) else 0
+        return LATE if step < -_long_step(values) or _is_late(clock, stated) else 0
     if step:
-        _advance(values, step)
         values[_STEPS] += 1
-        values[USUAL_GAP] += (step - values[USUAL_GAP]) // 256
+        values[USUAL_GAP] += (step // (1 + values[_STRAYS]) - values[USUAL_GAP]) // 256
+        _advance(values, step)
     return 0
 
 
@@ -209,7 +219,8 @@ def _leap(values: np.ndarray) -> int:
     leap = _habitual_step(values)
     if values[_WRONG_STEP]:
         leap = min(leap, values[_WRONG_STEP] // 16)
-    return max(leap, _long_step(values))
+    unseen = min(values[_STRAYS], _MOST_STRAYS) * min(values[USUAL_GAP], 2**50) * 3 // 2
+    return max(leap, _long_step(values) + unseen)
 
 
 @inner
@@ -234,6 +245,7 @@ def _advance(values: np.ndarray, step: int) -> None:
         values[_PAUSE_FROM] = values[NOW]
         values[_PAUSE_SUPPORT] = 1
     values[NOW] += step
+    values[_STRAYS] = 0
     values[_LONGEST_GAP] = max(min(step, _HOUR), values[_LONGEST_GAP] - values[_LONGEST_GAP] // 1024)
 
 
@@ -257,7 +269,13 @@ def _prove_wrong(values: np.ndarray, step: int, votes: int) -> None:
 @inner
 def _vote_ahead(clock: Clock, step: int) -> None:
     values = clock.values
+    values[_STRAYS] += 1
     is_first = not values[_VOTES_AHEAD]
+    proposed = values[_CANDIDATE] - values[NOW]
+    if not is_first and not proposed - _leap(values) <= step <= 2 * proposed:
+        values[_VOTES_AHEAD] -= 1
+        return
+    values[_CANDIDATE] = values[NOW] + step
     values[_VOTES_AHEAD] += 1
     values[_PEAK_AHEAD] = 1 if is_first else max(values[_PEAK_AHEAD], values[_VOTES_AHEAD])
     values[_LEAST_AHEAD] = step if is_first else min(values[_LEAST_AHEAD], step)
@@ -286,9 +304,10 @@ def _votes_needed(values: np.ndarray, leap: int) -> int:
 
 
 @inner
-def _vote_behind(clock: Clock, step: int) -> None:
+def _vote_behind(clock: Clock) -> None:
     """Events from within the latest pause need only outnumber those since. Older ones are a backfill."""
     values = clock.values
+    values[_STRAYS] += 1
     values[_VOTES_BEHIND] += 1
     if values[_VOTES_BEHIND] < _LEAST_VOTES:
         return

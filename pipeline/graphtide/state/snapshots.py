@@ -57,12 +57,12 @@ class GradualSnapshot:
     """A snapshot that is copied a little at a time, between batches, so that the stream never waits long."""
 
     def __init__(self, state: State) -> None:
-        self._state = state
+        self.state = state
         self._replica = state.replica = Replica(state.tables)
 
     def step(self, seconds: float) -> Arrays | None:
         """Copies for about that long. Once it has everything, returns the state as it then stands."""
-        state = self._state
+        state = self.state
         if state.replica is not self._replica:
             # Rows have moved, which paused the stream for longer than this. Starting over might not end.
             return snapshot(state)

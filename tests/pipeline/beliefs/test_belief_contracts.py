@@ -74,7 +74,7 @@ def test_later_events_and_labels_change_no_earlier_belief(model):
 
 
 def test_a_restored_engine_continues_exactly(model):
-    capacity = Capacity(entities=32, transients=16)
+    capacity = Capacity(entities=40, transients=16)
     running = whole_engine(model, capacity=capacity)
     running.replay(EVENTS[:200])
     arrays = safetensors.numpy.load(safetensors.numpy.save(running.snapshot()))

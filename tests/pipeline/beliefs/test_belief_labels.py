@@ -64,11 +64,12 @@ def test_withdrawing_every_label_leaves_no_trace(model):
         assert ask(withdrawn, user(number)).value == pytest.approx(ask(never, user(number)).value, abs=1e-5)
 
 
-@pytest.mark.parametrize("entities", [10_000, 100])
+@pytest.mark.parametrize("entities", [10_000, 180])
 def test_counts_equal_a_recount_from_the_labels_and_links(model, entities):
     capacity = Capacity(entities=entities, transients=entities)
     view = engine_after(model, labelled_records(2500, people=200), capacity).view
-    assert entities == 100 or view.lasting.degree.max() == LINKS
+    assert entities == 180 or view.lasting.degree.max() == LINKS
+    assert (view.state.sizes()["evicted_entities"] > 0) == (entities == 180)
     assert_counts_are_votes(view)
 
 

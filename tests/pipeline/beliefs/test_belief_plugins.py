@@ -106,7 +106,7 @@ def test_plug_ins_come_from_the_configuration_and_never_from_a_model(tmp_path, m
         records.append(Label(user(number), "team", "red" if number % 2 else "blue", time=number))
     with options(**load_settings(config).beliefs.model_dump()):
         model = train_beliefs(to_batch(records), ONTOLOGY, effort=0.3)
-        assert BeliefModel.from_spec(model.spec()).state_format == model.state_format
+        assert BeliefModel.from_spec(model.spec()).spec() == model.spec()
     assert {type(each).__name__ for each in model.extrinsic.values()} == {"Recurrent"}
     for subject, team in (("ACT NOW", "red"), ("lunch?", "blue")):
         added = GraphEvent(Kind.ADD_NODE, user("new"), attributes={"subject": subject}, time=0)

@@ -7,7 +7,7 @@ SECOND, YEAR = 10**6, 365 * 86_400
 
 
 def place(seconds):
-    times, flags = Clock.start(SECOND).place(np.array(seconds) * SECOND)
+    times, flags, _ = Clock.start(SECOND).place(np.array(seconds) * SECOND)
     return (times // SECOND).tolist(), flags.tolist()
 
 
@@ -51,13 +51,15 @@ def wrong_by(random, count):
 def test_a_tenth_of_wrong_times_leaves_the_others_on_time(gap, burst, error):
     random = np.random.default_rng(burst)
     true = steady(gap, 30_000, random)
+    # Any single event may be wrong. Long bursts in a row from one clock would be a majority.
     bursts = np.flatnonzero(random.random(len(true) // burst) < 0.1)
+    bursts = bursts[(np.diff(bursts, prepend=-9) > 2) | (burst < 20)]
     errors = np.zeros((len(true) // burst, burst), np.int64)
     errors[bursts] = (wrong_by(random, len(bursts)) if error is None else error * SECOND + 0 * bursts)[
         :, None
     ]
     errors = np.append(np.zeros(600, np.int64), errors.ravel()[600:])
-    placed, flags = Clock.start(round(gap * SECOND)).place(true + errors)
+    placed, flags, _ = Clock.start(round(gap * SECOND)).place(true + errors)
     right = errors == 0
     assert np.mean(flags[right] == LATE) < 0.01 and np.mean(flags[right] == FUTURE) < 0.02
     # Time passes on the clock as it does for the majority.
@@ -73,7 +75,7 @@ def test_a_weekend_counts_on_a_busy_stream(wrong_share):
     times[5000:] += 2 * 86_400 * SECOND
     is_wrong = (random.random(len(times)) < wrong_share) & (np.arange(len(times)) > 100)
     clock = Clock.start(SECOND // 20)
-    placed, flags = clock.place(times + is_wrong * wrong_by(random, len(times)))
+    placed, flags, _ = clock.place(times + is_wrong * wrong_by(random, len(times)))
     np.testing.assert_array_equal(placed[5100:][~is_wrong[5100:]], times[5100:][~is_wrong[5100:]])
     assert clock.counts() == {"late_events": (flags == LATE).sum(), "future_events": (flags == FUTURE).sum()}
 
@@ -81,7 +83,7 @@ def test_a_weekend_counts_on_a_busy_stream(wrong_share):
 def test_a_believed_wrong_step_is_soon_given_up():
     times = steady(5, 3000, np.random.default_rng(0))
     times[1000] += 3300 * SECOND
-    placed, flags = Clock.start(5 * SECOND).place(times)
+    placed, flags, _ = Clock.start(5 * SECOND).place(times)
     assert np.count_nonzero(flags) <= 3
     np.testing.assert_array_equal(np.diff(placed[1005:]), np.diff(times[1005:]))
 

@@ -22,6 +22,7 @@ import pyarrow as pa
 
 from graphtide.client.registry import framing_for
 from graphtide.config.options import Shard
+from graphtide.store.chunks import Arrays
 from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.codec import prediction_keys
 from graphtide_workers.control.deployment import lost_offset_error
@@ -96,12 +97,12 @@ class ShardJob:
             self._position = min(end, self._committed)
         if self._position == self._committed:
             self._serve(records[len(replayed) :], end)
-        self._saver.save_if_due(self._snapshot)
+        self._saver.save_if_due(self._snapshot_gradually)
         self._report()
-        return 0 if records else IDLE_SECONDS
+        return 0 if records or self._saver.is_copying else IDLE_SECONDS
 
     def close(self, cleanly: bool) -> None:
-        self._saver.close(self._snapshot if cleanly else None)
+        self._saver.close(self._snapshot_gradually if cleanly else None)
 
     def _fetched(self) -> tuple[list[Any], int]:
         """Records, and the offset after them. The feed's size bounds a transaction."""
@@ -150,7 +151,7 @@ class ShardJob:
 
     def _apply_with_copy(self, records: list[Any]) -> tuple[Output, list[_Send]]:
         """It predicts even in a replay, since predicting may be what fails."""
-        copy = self._snapshot()
+        copy = self._snapshot(self._state.snapshot())
         with suppress(Poisoned):
             return self._attempt(self._state.apply, records, is_replay=False)
         self._state = restore_shard(self._pipeline, self._number, copy)
@@ -203,9 +204,13 @@ class ShardJob:
         self._committed = position
         self._note = note
 
-    def _snapshot(self) -> Snapshot:
+    def _snapshot_gradually(self, seconds: float) -> Snapshot | None:
+        arrays = self._state.snapshot_gradually(seconds)
+        return self._snapshot(arrays) if arrays else None
+
+    def _snapshot(self, arrays: Arrays) -> Snapshot:
         notes = {"offset": self._position, **self._state.notes()}
-        return Snapshot(self._state.model_version, notes, self._state.snapshot())
+        return Snapshot(self._state.model_version, notes, arrays)
 
     def _count(self, output: Output) -> None:
         self._status.resends += output.resends

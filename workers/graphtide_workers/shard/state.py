@@ -15,6 +15,7 @@ from graphtide.config.options import Shard
 from graphtide.config.settings import Settings
 from graphtide.engine import Engine
 from graphtide.model import Model
+from graphtide.state.snapshots import GradualSnapshot
 from graphtide.store.chunks import Arrays, nested, part_of
 from graphtide.store.erasures import Erasure
 from graphtide.store.snapshots import Snapshot
@@ -73,6 +74,7 @@ class ShardState:
     def __init__(self, shard: Shard, engine: Engine, version: str, load_model: LoadModel) -> None:
         self.engine = engine
         self.model_version = version
+        self._copy: GradualSnapshot | None = None
         self.intake = Intake()
         self.erasing = Erasing()
         self._shard = shard
@@ -101,9 +103,21 @@ class ShardState:
         return state
 
     def snapshot(self) -> Arrays:
+        return self._with_engine(self.engine.snapshot())
+
+    def snapshot_gradually(self, seconds: float) -> Arrays | None:
+        """Copies for about that long. Returns the snapshot once it is whole, as of this call."""
+        if self._copy is None or self._copy.state is not self.engine.state:
+            self._copy = GradualSnapshot(self.engine.state)
+        if (arrays := self._copy.step(seconds)) is None:
+            return None
+        self._copy = None
+        return self._with_engine(arrays)
+
+    def _with_engine(self, engine: Arrays) -> Arrays:
         waiting = np.frombuffer(json.dumps([self._parts, self._rows_since_summary]).encode(), np.uint8)
         summaries = {str(place): np.frombuffer(each, np.uint8) for place, each in enumerate(self._summaries)}
-        parts = nested(engine=self.engine.snapshot(), intake=self.intake.snapshot(), summaries=summaries)
+        parts = nested(engine=engine, intake=self.intake.snapshot(), summaries=summaries)
         erasing = np.frombuffer(json.dumps(asdict(self.erasing)).encode(), np.uint8)
         return parts | {"waiting": waiting, "erasing": erasing}
 
