@@ -272,7 +272,7 @@ def _vote_ahead(clock: Clock, step: int) -> None:
     values[_STRAYS] += 1
     is_first = not values[_VOTES_AHEAD]
     proposed = values[_CANDIDATE] - values[NOW]
-    if not is_first and not proposed - _leap(values) <= step <= 2 * proposed:
+    if not is_first and not proposed // 2 <= step <= 2 * proposed:
         values[_VOTES_AHEAD] -= 1
         return
     values[_CANDIDATE] = values[NOW] + step
