@@ -3,8 +3,8 @@ import zipfile
 
 import pytest
 
-from graphtide.model import Model
 from graphtide.features.readings import BY_TURNS
+from graphtide.model import Model
 from graphtide.training import TrainingSettings, train
 from graphtide_schemas.kinds import Kind
 from graphtide_workers.shard.state import ShardState
