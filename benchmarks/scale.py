@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -30,8 +31,10 @@ from graphtide.config.options import Capacity
 from graphtide.config.settings import Settings
 from graphtide.engine import Engine
 from graphtide.model import Model
+from graphtide.state.snapshots import GradualSnapshot
 from graphtide.store import Store
 from graphtide.store.snapshots import Snapshot
+from graphtide_workers.shard.saver import PAUSE_SECONDS
 
 EVENTS_PER_ENTITY = 10
 HUB_EVENTS = 50_000
@@ -40,31 +43,33 @@ MEMORY_READINGS = 8
 
 def bytes_per_item(engine: Engine) -> dict[str, float]:
     """Arrays, names and hash tables, without the spare room that is reserved but never touched."""
-    state, sizes = engine.state, engine.sizes()
-    arrays = sum(array.nbytes for name, array in state.stored_arrays() if name.startswith("nodes."))
-    names = state.names.names
-    slots = dict(zip(names.tolist(), range(len(names)), strict=True))
-    text = names.nbytes + sum(map(sys.getsizeof, (slots, *slots, *slots.values())))
+    sizes, pairs = engine.sizes(), engine.state.pairs
+    of_pairs = pairs.size * pairs.row_bytes + engine.state.pair_index.cells.nbytes
     return {
-        "bytes_per_entity": (arrays + text) / sizes["entities"],
-        "bytes_per_pair": (sizes["bytes"] - arrays) / sizes["pairs"],
+        "bytes_per_entity": (sizes["bytes"] - of_pairs) / sizes["entities"],
+        "bytes_per_pair": of_pairs / sizes["pairs"],
     }
 
 
-def save_and_restore(engine: Engine) -> dict[str, float]:
-    """Through SQLite, as a worker does."""
+def save_and_restore(engine: Engine, stream: Iterator[pa.RecordBatch]) -> dict[str, float]:
+    """Through SQLite. As in a worker, the state is copied in steps, between batches of `stream`."""
+    copy, pauses, arrays = GradualSnapshot(engine.state), [], None
+    while arrays is None:
+        engine.replay(next(stream))
+        start = time.perf_counter()
+        arrays = copy.step(PAUSE_SECONDS)
+        pauses.append(time.perf_counter() - start)
     with tempfile.TemporaryDirectory() as folder:
         snapshots = Store(Settings(database_url=f"sqlite:///{folder}/graphtide.db")).snapshots(1, "shard-0")
         moments = [time.perf_counter()]
-        snapshot = Snapshot(engine.model.version, {}, engine.snapshot())
-        moments.append(time.perf_counter())
-        snapshots.save(snapshot, snapshots.claim())
-        del snapshot
+        snapshots.save(Snapshot(engine.model.version, {}, arrays), snapshots.claim())
+        del arrays, copy
         moments.append(time.perf_counter())
         restored = Engine.restore(engine.model, snapshots.latest().arrays)
         moments.append(time.perf_counter())
     assert restored.sizes()["pairs"] == engine.sizes()["pairs"]
-    return dict(zip(("copy_seconds", "save_seconds", "restore_seconds"), np.diff(moments), strict=True))
+    timings = dict(zip(("save_seconds", "restore_seconds"), np.diff(moments), strict=True))
+    return {"longest_pause": max(pauses), "copy_seconds": sum(pauses), **timings}
 
 
 def large_graph(model: Model, given: argparse.Namespace) -> Table:
@@ -76,7 +81,9 @@ def large_graph(model: Model, given: argparse.Namespace) -> Table:
             engine
         )
     table["full size"]["ratio"] = table["full size"]["us_per_event"] / table["a tenth"]["us_per_event"]
-    table["full size"] |= save_and_restore(engine)
+    table["full size"] |= save_and_restore(
+        engine, islice(power_law(entities, 2 * events), events // BATCH + 1, None)
+    )
     return table
 
 

@@ -120,7 +120,7 @@ class Beliefs:
         named = labels["participants"].flatten()
         codes = timeline.codes(pa.StructArray.from_arrays(named.flatten()[1:], ["type", "id"]))
         tested = (codes >= 0) & period.holds(timeline.first_rows[codes])
-        self.entities = Vocabulary(tuple(entity_names(named)[tested]))
+        self.entities = Vocabulary(entity_names(named).filter(tested))
         classes = to_numpy(labels["attributes"].flatten().field("text"))[tested]
         ((self.target, declared),) = events.ontology.targets.items()
         self.rare = int(np.argmin([np.sum(classes == name) for name in declared.classes]))

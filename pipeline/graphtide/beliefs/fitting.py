@@ -48,7 +48,7 @@ class HeadFit:
         share = (np.bincount(self._kind, examples.weight, self._classes) + 1) / (
             examples.weight.sum() + self._classes
         )
-        self._share, emphasis = share, share**-0.5
+        emphasis = share**-0.5
         weight = examples.weight * emphasis[self._kind]
         self.weight = torch.from_numpy((weight / weight.mean()).astype(np.float32))
         self._shift = torch.from_numpy(np.log(emphasis / emphasis.mean()).astype(np.float32))
@@ -116,29 +116,16 @@ class HeadFit:
             self._descend(np.arange(len(self.held_out)), steps // 2 + 1)
 
     def _fit_trees(self, trees: Trees) -> None:
-        estimator, shift = self.estimator, self._shift.numpy()
-        if estimator.numeric:
-            truth, start = (
-                ((self._labels - estimator.units[0]) / estimator.units[1]).numpy()[:, None],
-                np.zeros(1),
-            )
-        else:
-            truth, start = np.eye(self._classes, dtype=np.float32)[self._kind], np.log(self._share)
-
-        def objective(outputs: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            if estimator.numeric:
-                return outputs - truth[rows], np.ones(len(rows)), np.square(outputs - truth[rows])[:, 0]
-            logs = torch.from_numpy((outputs + shift).T.copy()).log_softmax(0).numpy()
-            chances, given = np.exp(logs), truth[rows].T
-            return (chances - given).T, (chances * (1 - chances)).sum(0), -(logs * given).sum(0)
-
-        first = self.states.shape[1]
+        estimator = self.estimator
+        mean, deviation = estimator.units
+        truth = ((self._labels - mean) / deviation).numpy() if estimator.numeric else self._kind
+        if len(np.unique(truth[~self.held_out])) < 2:
+            return
         spread = torch.where(estimator.scale > 0, 1 / estimator.scale, 0)
-        readings = (
-            self.readings[:, : estimator.readings] + (self._blur(len(truth)) * spread)[:, first:]
-        ).numpy()
-        weight = self.weight.numpy() * self.units / len(readings)
-        trees.fit(readings, objective, weight, self.held_out, start, self._random)
+        blur = (self._blur(len(truth)) * spread)[:, self.states.shape[1] :]
+        readings = (self.readings[:, : estimator.readings] + blur).numpy()
+        trees.fit(readings, truth, self.weight.numpy() * self.units / len(readings), self.held_out)
+        trees.leaves[0] -= self._shift
         estimator.blend.fill_(0.5)
 
     def _descend(self, rows: np.ndarray, steps: int) -> None:

@@ -1,9 +1,10 @@
 """Boosted trees beside the built-in readout, for the sharp thresholds that a small network blurs.
 
+scikit-learn grows them. They are kept and evaluated as plain arrays, so that a model's file holds no pickle.
 They see only readings, which are the same to the bit for any batch size, so no threshold flips with it.
 """
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,29 +12,37 @@ from torch import Tensor, nn
 
 from graphtide.compiled.kernels import kernel
 
-TREES, DEPTH = 64, 4
-_BINS = 255
-_RATE = 0.2
-_PATIENCE = 12
-_RIDGE = 3.0  # in labels
-_ROWS_A_TREE = 16_000
-
-# From outputs and their rows: each row's gradient, its curvature, and its loss.
-Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+DEPTH = 4
+_LEAVES = 2**DEPTH
+_GROWTH = {
+    "max_iter": 64,
+    "max_depth": DEPTH,
+    "learning_rate": 0.2,
+    "l2_regularization": 3.0,  # in labels
+    "n_iter_no_change": 12,
+}
+_NEVER_SEEN = -20.0  # the score of a class that no example has
 
 
 class Trees(nn.Module):
-    """Node n has the children 2n and 2n + 1; the root is 1."""
+    """Complete trees: node n has the children 2n and 2n + 1, and the root is 1."""
 
-    column: Tensor
-    threshold: Tensor
-    leaves: Tensor
+    column: Tensor  # [trees, nodes]
+    threshold: Tensor  # [trees, nodes]: a greater reading goes right
+    leaves: Tensor  # [trees, leaves, outputs]
 
     def __init__(self, outputs: int) -> None:
         super().__init__()
-        self.register_buffer("column", torch.zeros(TREES, 2**DEPTH, dtype=torch.int64))
-        self.register_buffer("threshold", torch.zeros(TREES, 2**DEPTH))
-        self.register_buffer("leaves", torch.zeros(TREES, 2**DEPTH, outputs))
+        self._clear(0, outputs)
+
+    def _clear(self, trees: int, outputs: int) -> None:
+        self.register_buffer("column", torch.zeros(trees, _LEAVES, dtype=torch.int64))
+        self.register_buffer("threshold", torch.zeros(trees, _LEAVES))
+        self.register_buffer("leaves", torch.zeros(trees, _LEAVES, outputs))
+
+    def _load_from_state_dict(self, stored: Any, prefix: str, *arguments: Any) -> None:
+        self._clear(len(stored[f"{prefix}leaves"]), self.leaves.shape[2])
+        super()._load_from_state_dict(stored, prefix, *arguments)
 
     def forward(self, readings: Tensor) -> Tensor:
         outputs = np.zeros((len(readings), self.leaves.shape[2]), np.float32)
@@ -44,111 +53,53 @@ class Trees(nn.Module):
         )
         return torch.from_numpy(outputs)
 
-    def fit(
-        self,
-        readings: np.ndarray,
-        objective: Objective,
-        weight: np.ndarray,
-        held_out: np.ndarray,
-        start: np.ndarray,
-        random: np.random.Generator,
-    ) -> None:
-        """Adds trees to the constant `start` while the held-out loss falls. A weight of 1 is a label."""
-        taught, judged = np.flatnonzero(~held_out), np.flatnonzero(held_out)
-        outputs = np.tile(start.astype(np.float32), (len(readings), 1))
-        columns, edges, bins = _binned(
-            readings, np.abs(objective(outputs, np.arange(len(outputs)))[0][:, 0]) * weight, random
+    def fit(self, readings: np.ndarray, truth: np.ndarray, weight: np.ndarray, held_out: np.ndarray) -> Any:
+        """Adds trees while the held-out loss falls. A weight of 1 is a label. Returns scikit-learn's model.
+
+        With one output, `truth` is a number. With more it is a class, and the outputs are logits.
+        """
+        # Imported here, since serving does without it.
+        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+        outputs = self.leaves.shape[2]
+        learner = HistGradientBoostingRegressor if outputs == 1 else HistGradientBoostingClassifier
+        model = learner(**_GROWTH, early_stopping=True, random_state=0).fit(
+            readings[~held_out],
+            truth[~held_out],
+            sample_weight=weight[~held_out],
+            X_val=readings[held_out],
+            y_val=truth[held_out],
+            sample_weight_val=weight[held_out],
         )
-        column, threshold, leaves = self.column.numpy(), self.threshold.numpy(), self.leaves.numpy()
-        leaves[:] = 0
-        losses = [objective(outputs[judged], judged)[2] @ weight[judged]]
-        for tree in range(TREES):
-            gradient, curvature, _ = objective(outputs[taught], taught)
-            # Rows that are already right say little, so only a sample of them is counted.
-            size = (np.abs(gradient[:, 0]) + curvature) * weight[taught] + 1e-12
-            chance = np.minimum(size * _ROWS_A_TREE / size.sum(), 1)
-            drawn = np.flatnonzero(random.random(len(taught)) < chance)
-            sums = (
-                np.column_stack([gradient[drawn], curvature[drawn]])
-                * (weight[taught[drawn]] / chance[drawn])[:, None]
-            )
-            splits, cuts, totals = _grow(bins[taught[drawn]], sums, edges.shape[1] + 1)
-            column[tree], threshold[tree] = (
-                columns[splits],
-                np.pad(edges, ((0, 0), (0, 1)), constant_values=3e38)[splits, cuts],
-            )
-            leaves[tree] = -_RATE * totals[:, :-1] / (totals[:, -1:] + _RIDGE)
-            _add_leaves(
-                readings,
-                column[tree : tree + 1],
-                threshold[tree : tree + 1],
-                leaves[tree : tree + 1],
-                outputs,
-            )
-            losses.append(objective(outputs[judged], judged)[2] @ weight[judged])
-            if len(losses) - np.argmin(losses) > _PATIENCE:
-                break
-        leaves[np.argmin(losses) :] = 0
-        leaves[0] += start
+        # Two classes share one score, which is the second's.
+        seen = [0] if outputs == 1 else model.classes_
+        scored = seen[-model.n_trees_per_iteration_ :]
+        rounds = model._predictors[: max(int(np.argmax(model.validation_score_)), 1)]
+        grown = [(tree.nodes, output) for trees in rounds for tree, output in zip(trees, scored, strict=True)]
+        self._clear(len(grown), outputs)
+        for number, (nodes, output) in enumerate(grown):
+            self._copy(number, output, nodes, 0, 1)
+        start = np.full(outputs, _NEVER_SEEN, np.float32)
+        start[seen] = 0
+        start[scored] = model._baseline_prediction[0]
+        self.leaves[0] += torch.from_numpy(start)
+        return model
 
-
-def _binned(
-    readings: np.ndarray, attention: np.ndarray, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The columns that vary, their edges and each row's bins. Rare classes get their share of edges."""
-    chance = attention.astype(np.float64) + 1e-12
-    sample = np.sort(readings[random.choice(len(readings), 8192, p=chance / chance.sum())], 0)
-    columns = np.flatnonzero((sample[0] < sample[-1]) | (np.arange(readings.shape[1]) == 0))
-    count = int(np.clip(len(readings) // 200, 16, _BINS))
-    edges = sample[np.arange(1, count) * len(sample) // count][:, columns].T
-    bins = [
-        np.searchsorted(each, readings[:, column]).astype(np.uint8)
-        for column, each in zip(columns, edges, strict=True)
-    ]
-    return columns, edges, np.column_stack(bins)
-
-
-def _grow(bins: np.ndarray, sums: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One tree, level by level: each node's column and last bin to the left, and each leaf's sums."""
-    splits, cuts = np.zeros(2**DEPTH, np.int64), np.full(2**DEPTH, count - 1)
-    node, rows = np.ones(len(bins), np.int64), np.arange(len(bins))
-    for level in range(DEPTH):
-        histograms = np.zeros((2**level, bins.shape[1], count, sums.shape[1]), np.float32)
-        _split_level(bins, sums, node, histograms, splits, cuts)
-        node = 2 * node + (bins[rows, splits[node]] > cuts[node])
-    totals = np.column_stack([np.bincount(node - 2**DEPTH, each, 2**DEPTH) for each in sums.T])
-    return splits, cuts, totals
-
-
-@kernel
-def _split_level(
-    bins: np.ndarray,
-    sums: np.ndarray,
-    node: np.ndarray,
-    histograms: np.ndarray,
-    splits: np.ndarray,
-    cuts: np.ndarray,
-) -> None:
-    nodes, columns, count, width = histograms.shape
-    for row in range(len(bins)):
-        for column in range(columns):
-            for part in range(width):
-                histograms[node[row] - nodes, column, bins[row, column], part] += sums[row, part]
-    for each in range(nodes):
-        best = 0.0
-        for column in range(columns):
-            left = histograms[each, column]
-            for cut in range(1, count):
-                for part in range(width):
-                    left[cut, part] += left[cut - 1, part]
-            for cut in range(count - 1):
-                gain = 0.0
-                for part in range(width - 1):
-                    gain += left[cut, part] ** 2 / (left[cut, -1] + _RIDGE)
-                    gain += (left[-1, part] - left[cut, part]) ** 2 / (left[-1, -1] - left[cut, -1] + _RIDGE)
-                    gain -= left[-1, part] ** 2 / (left[-1, -1] + _RIDGE)
-                if gain > best:
-                    best, splits[nodes + each], cuts[nodes + each] = gain, column, cut
+    def _copy(self, tree: int, output: int, nodes: np.ndarray, index: int, place: int) -> None:
+        """Puts scikit-learn's node `index` at `place`. A leaf above the last level fills all below it."""
+        node = nodes[index]
+        if place >= _LEAVES:
+            self.leaves[tree, place - _LEAVES, output] = float(node["value"])
+            return
+        children = (index, index) if node["is_leaf"] else (node["left"], node["right"])
+        if not node["is_leaf"]:
+            threshold = np.float32(node["num_threshold"])
+            if threshold > node["num_threshold"]:
+                threshold = np.nextafter(threshold, np.float32(-np.inf))
+            self.column[tree, place] = int(node["feature_idx"])
+            self.threshold[tree, place] = float(threshold)
+        for side, child in enumerate(children):
+            self._copy(tree, output, nodes, child, 2 * place + side)
 
 
 @kernel
@@ -161,4 +112,4 @@ def _add_leaves(
             for _ in range(DEPTH):
                 node = 2 * node + (readings[row, column[tree, node]] > threshold[tree, node])
             for output in range(outputs.shape[1]):
-                outputs[row, output] += leaves[tree, node - 2**DEPTH, output]
+                outputs[row, output] += leaves[tree, node - _LEAVES, output]

@@ -13,7 +13,7 @@ from graphtide_workers.runtime.status import ShardStatus
 _WORK_SECONDS = 4.0  # about the most that a new owner has to replay
 _WORK_PER_SAVE = 10  # but a large state is saved so seldom that saving costs a tenth of the work
 _RETRY_SECONDS = 2.0
-_PAUSE_SECONDS = 0.05  # for which a step of the shard copies its state
+PAUSE_SECONDS = 0.05  # for which a step of the shard copies its state
 
 # Copies for about that many seconds, and returns the snapshot once it is whole.
 Take = Callable[[float], Snapshot | None]
@@ -46,11 +46,11 @@ class Saver:
         has_failed = not self._writing.result()
         is_due = now > self._next_at or self._work > max(_WORK_SECONDS, self._affordable)
         if self.is_copying:
-            self._copy(take, _PAUSE_SECONDS)
+            self._copy(take, PAUSE_SECONDS)
         elif not (has_failed or self._work):
             self._status.snapshot_at = now
         elif now > self._not_before and (has_failed or is_due):
-            self._copy(take, _PAUSE_SECONDS)
+            self._copy(take, PAUSE_SECONDS)
 
     def close(self, take: Take | None) -> None:
         """With `take`, save what is unsaved first."""
