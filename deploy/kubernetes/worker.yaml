@@ -43,8 +43,8 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
-            requests: { cpu: "1", memory: 4Gi }
-            limits: { memory: 8Gi }
+            requests: { cpu: "1", memory: 8Gi }
+            limits: { memory: 32Gi } # the last worker standing, with every shard at its caps and the trainer
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -12,6 +12,7 @@ tests:
       - { series: 'graphtide_late_events_total', values: 0+50x10 700+200x80 }
       - { series: 'graphtide_future_events_total', values: 0+5x10 70+20x80 }
       - { series: 'graphtide_ignored_labels_total', values: 0x10 1+1x80 }
+      - { series: 'graphtide_unmatched_labels_total', values: 0x10 1+1x80 }
       - { series: 'graphtide_snapshot_age_seconds', values: 20x10 60+60x80 }
       - { series: 'graphtide_latency_seconds_bucket{le="1"}', values: 0+60x10 600x80 }
       - { series: 'graphtide_latency_seconds_bucket{le="10"}', values: 0+60x90 }
@@ -23,7 +24,7 @@ tests:
       - { expr: count(ALERTS), eval_time: 9m, exp_samples: [] }
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 80m
-        exp_samples: [{ labels: "{}", value: 11 }]
+        exp_samples: [{ labels: "{}", value: 12 }]
 
   # A few late events, one leap after a pause, and labels that were ignored long ago are no cause. One poisoned event is.
   - interval: 1m

@@ -42,6 +42,11 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations: { summary: Labels name a target or class that the live model does not have. }
+      - alert: GraphtideUnmatchedLabels
+        expr: sum(increase(graphtide_unmatched_labels_total[1h])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: Labels name events that are unknown or expired. Check their ids and capacity.transients. }
       - alert: GraphtideSnapshotOld
         expr: graphtide_snapshot_age_seconds > 900
         for: 5m

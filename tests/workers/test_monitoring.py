@@ -11,13 +11,17 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from graphtide.config.settings import Settings
+from graphtide.engine import Engine
+from graphtide.model import Model
+from graphtide_schemas.codec import to_batch
 from graphtide_schemas.columns import PREDICTIONS
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import Kind
+from graphtide_schemas.records import Interaction
 from graphtide_workers.app.monitor import Monitor
 from graphtide_workers.control.progress import Lag
 from graphtide_workers.monitoring.accuracy import LiveAccuracy
-from graphtide_workers.monitoring.metrics import CATALOGUE
+from graphtide_workers.monitoring.metrics import CATALOGUE, Readings
 from graphtide_workers.runtime.logs import log_to_stderr
 from graphtide_workers.runtime.status import (
     LONG_WORK_SECONDS,
@@ -85,6 +89,20 @@ def test_metrics_follow_the_status():
     assert (found["state_bytes", "1"], found["model_info", "1", "v1"]) == (99, 1)
     assert found["latency_seconds_sum", "1"] == 0.03
     assert found["snapshot_age_seconds", "1"] >= 40
+
+
+def test_the_engines_counts_of_wrong_times_are_exported():
+    times = [*range(1000, 1200), 10**9, 10**9, 0, 1200]
+    engine = Engine(Model.untrained())
+    engine.replay(to_batch(Interaction.between("a", "b", time=each) for each in times))
+    readings = Readings(WorkerStatus(shards={0: ShardStatus(sizes=engine.sizes(), snapshot_at=0)}))
+    found = {
+        entry.name: dict(entry.read(readings))[0,]
+        for entry in CATALOGUE
+        if entry.labels == ("shard",) and entry.name != "shard_lag_rows"
+    }
+    assert (found["future_events_total"], found["late_events_total"]) == (2, 1)
+    assert None not in found.values()
 
 
 def test_the_manual_lists_every_metric():

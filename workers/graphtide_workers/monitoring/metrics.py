@@ -95,15 +95,22 @@ CATALOGUE = (
     _size(
         "future_events_total", "Events whose time was too far ahead of the stream's clock.", "future_events"
     ),
-    _size("ignored_labels_total", "Labels that the model has no use for.", "ignored_labels"),
+    _size("ignored_labels_total", "Labels that fit no target and class of the model.", "ignored_labels"),
+    _size(
+        "unmatched_labels_total",
+        "Labels of a transient entity that is unknown or has expired.",
+        "unmatched_labels",
+    ),
     _of_worker(
         "alerts_total", "Predictions with an anomaly of 0.999 or more.", lambda now: now.activity.alert_count
     ),
-    _size("state_bytes", "Memory held by the graph state.", "bytes"),
+    _size("state_bytes", "Memory held by the state.", "bytes"),
     _size("state_entities", "Entities in the state.", "entities"),
+    _size("state_transients", "Transient entities, such as payments, in the state.", "transients"),
     _size("state_pairs", "Pairs with a history in the state.", "pairs"),
     _size("state_live_edges", "Edges added and not deleted.", "live_edges"),
     _size("evicted_entities_total", "Entities expired by the memory cap.", "evicted_entities"),
+    _size("evicted_transients_total", "Transient entities expired by the memory cap.", "evicted_transients"),
     _size("evicted_pairs_total", "Pairs expired by the memory cap.", "evicted_pairs"),
     _by_shard("snapshot_age_seconds", "Since the stored state was last current.", snapshot_age),
     Entry(

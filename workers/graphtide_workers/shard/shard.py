@@ -130,7 +130,7 @@ class ShardJob:
         before = self._state.model_version
         erased = self._state.erasing.finished
         is_careful = records[0].offset < self._careful_until or time.monotonic() < self._wary_until
-        with _COMPUTING:
+        with self._status.computing(), _COMPUTING:
             started = time.perf_counter()
             result = self._apply_with_copy(records) if is_careful else self._apply_at_risk(records, is_replay)
             self._saver.add_work(time.perf_counter() - started)
