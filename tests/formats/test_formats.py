@@ -1,6 +1,7 @@
 import json
 import zipfile
 
+import pyarrow.compute as pc
 import pytest
 
 from graphtide.features.readings import BY_TURNS
@@ -8,7 +9,7 @@ from graphtide.model import Model
 from graphtide.training import TrainingSettings, train
 from graphtide_schemas.kinds import Kind
 from graphtide_workers.shard.state import ShardState
-from tests.formats.samples import FOLDER, SHARD, open_store, resume
+from tests.formats.samples import FOLDER, SHARD, _block, open_store, resume
 from tests.support.workers import world
 
 
@@ -19,6 +20,18 @@ def test_what_a_release_stored_still_opens_and_gives_the_same_predictions(releas
     found = resume(tmp_path)
     for name, expected in json.loads((tmp_path / "expected.json").read_text()).items():
         assert expected and found[name] == pytest.approx(expected, rel=2e-3), name
+
+
+def test_a_stored_stream_keeps_its_resends_apart_from_its_restart(tmp_path):
+    with zipfile.ZipFile(FOLDER / "0.2.0.zip") as archive:
+        archive.extractall(tmp_path)
+    settings, store = open_store(tmp_path)
+    snapshot = store.snapshots(1, "shard-0").latest()
+    intake = ShardState.restore(SHARD, snapshot, settings, store.models.load).intake
+    resent = _block(0, 410)
+    assert intake.admit(resent)["sequence"].to_pylist() == list(range(400, 410))
+    later = resent.rows.set_column(1, "time", pc.add(resent.rows["time"], 10**14))
+    assert len(intake.admit(resent._replace(rows=later))) == 410
 
 
 def test_an_upgraded_model_keeps_its_version_and_learns_on_from_its_state(tmp_path):

@@ -102,8 +102,11 @@ class Intake:
         return arrays | nested(resends=self._resends.snapshot(), pieces=self.pieces.snapshot())
 
     @classmethod
-    def restore(cls, arrays: Arrays, clock: int = LATEST) -> Self:
-        """`clock` is the event time that the snapshot had reached. Those up to 0.2.0 do not say."""
+    def restore(cls, arrays: Arrays, clock: int = EARLIEST) -> Self:
+        """`clock` is the event time that the snapshot had reached, which those up to 0.2.0 do not say.
+
+        It tells a stream's resends from its restart. Without it, only files' marks hold.
+        """
         marks = json.loads(arrays["marks"].tobytes())
         if "streams" in marks:
             intake = cls(Resends(marks=Marks.named(marks["streams"], until=clock)))

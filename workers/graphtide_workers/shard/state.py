@@ -94,7 +94,7 @@ class ShardState:
         model, arrays = load_model(snapshot.model_version), snapshot.arrays
         engine = Engine.restore(model, part_of(arrays, "engine"), settings.outputs, settings.capacity, shard)
         state = cls(shard, engine, snapshot.model_version, load_model)
-        state.intake = Intake.restore(part_of(arrays, "intake"))
+        state.intake = Intake.restore(part_of(arrays, "intake"), engine.clock)
         state._parts, state._rows_since_summary = json.loads(arrays["waiting"].tobytes())
         state.erasing = (
             Erasing(**json.loads(arrays["erasing"].tobytes())) if "erasing" in arrays else Erasing()
