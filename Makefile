@@ -1,13 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test faults lint install
+BOUNDED := tests/pipeline/state tests/pipeline/events tests/pipeline/test_engine.py tests/pipeline/test_summaries.py \
+	tests/pipeline/beliefs/test_belief_labels.py tests/pipeline/beliefs/test_trees.py \
+	tests/workers/test_ordering.py tests/workers/test_resends.py
+
+.PHONY: demo quick bounds test faults lint install
 
 demo: install
 	$(BIN)/graphtide demo
 
 test: install
 	$(BIN)/pytest
+
+# What most changes to the state, the engine or the records can break. It needs no server.
+QUICK := tests/schemas tests/formats tests/pipeline/state tests/pipeline/test_engine.py
+
+quick: install
+	$(BIN)/pytest $(QUICK)
+
+# The kernels check no index. Here they do, in a cache of their own.
+bounds: install
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/bounds-cache $(BIN)/pytest $(BOUNDED)
 
 faults: install
 	$(BIN)/python -m tests.faults.run

@@ -1,8 +1,10 @@
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from sklearn.metrics import roc_auc_score
 
 from graphtide import online
 from graphtide.engine import Engine
@@ -11,6 +13,11 @@ from graphtide.model import Model
 from graphtide.online import OnlineSettings, OnlineTrainer
 from graphtide.simulate import disease
 from graphtide.training import TrainingSettings, train
+from graphtide_schemas.codec import to_batch
+from graphtide_schemas.kinds import Entity
+from graphtide_schemas.queries import Query, Question
+from graphtide_schemas.records import Label
+from tests.support.beliefs import PAYMENTS, chances, payment_records
 from tests.support.streams import habitual_rows, restless_rows, rows_as_events
 
 SETTINGS = OnlineSettings(first_round=1000, longest_gap=1000, window=2000, effort=0.15)
@@ -96,6 +103,36 @@ def test_a_start_graph_alone_gives_no_model():
     edges = [("add_edge", f"n{number}", "hub", 0) for number in range(1000)]
     trainer.observe(rows_as_events(edges, ("op", "source", "target", "time")).slice(0))
     assert trainer.learn() is None
+
+
+def test_a_cold_start_gains_attribute_forecasts_and_then_a_new_attribute_and_target():
+    records, fraud = payment_records(6000, shops=20)
+    engine = Engine(Model.untrained(PAYMENTS.model_copy(update={"targets": {}})))
+    trainer = OnlineTrainer(engine.model, OnlineSettings(first_round=3000, longest_gap=3000, effort=0.2))
+
+    def serve(records):
+        predictions = engine.process(batch := to_batch(records))
+        trainer.observe(batch)
+        if trainer.due and (candidate := trainer.learn()):
+            engine.switch(candidate)
+            trainer.set_live(candidate)
+        return predictions
+
+    def forecast():
+        return engine.answer(Query(Question.NEXT_ATTRIBUTES, (Entity("card", "1"),))).attributes
+
+    serve(records[:3000])
+    assert 30 < forecast()["amount"] < 60 and engine.model.beliefs is None
+    trainer.extend(PAYMENTS)
+    serve(
+        [
+            each if isinstance(each, Label) else replace(each, attributes=each.attributes | {"chip": True})
+            for each in records[3000:10_000]
+        ]
+    )
+    assert forecast()["chip"] is True and 30 < forecast()["amount"] < 60
+    stated = chances(serve(records[10_000:])["beliefs"], "payment")
+    assert roc_auc_score([fraud[each] for each in stated], list(stated.values())) > 0.8
 
 
 def test_beliefs_are_learned_online_too():

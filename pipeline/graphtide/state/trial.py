@@ -1,0 +1,72 @@
+"""Trying a few events on the state and taking them back, with work that does not grow with the state."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+
+from graphtide.features.graph import FIRST_ENTITY, NO_RELATION, STREAM
+from graphtide.state.admission import Admitted, Events, admit
+from graphtide.state.state import State
+from graphtide.tables import pairs
+from graphtide.tables.arrow import entity_names
+from graphtide.tables.columns import Arrays, Table
+from graphtide.tables.names import ABSENT
+from graphtide_schemas.errors import GraphtideError
+from graphtide_schemas.kinds import Kind
+
+
+@contextmanager
+def on_trial(state: State, batch: pa.RecordBatch) -> Iterator[Admitted]:
+    """Admits events for the caller to apply, and afterwards puts back every row that they can have changed."""
+    if np.isin(batch["kind"], (Kind.LABEL, Kind.DELETE_NODE)).any():
+        raise GraphtideError("a label or a node's deletion cannot be tried, as either may reach any entity")
+    sizes = {name: table.size for name, table in state.tables.items()}
+    relations = len(state.relations)
+    slots = state.names.find(entity_names(batch["participants"].flatten()))
+    slots = slots[slots != ABSENT]
+    saved = {
+        "stream": _before(state.stream, np.array([0])),
+        "entities": _before(state.entities, slots),
+        "nodes": _before(state.nodes, _nodes_in_reach(state, slots)),
+    }
+    try:
+        admitted = admit(state, batch)
+        saved["pairs"] = _before(state.pairs, _pairs_of(state, admitted.events))
+        yield admitted
+    finally:
+        state.note_new_pairs()
+        pairs.truncate(state.pair_index, sizes["pairs"])
+        state.names.truncate(sizes["entities"])
+        state.relations.truncate(relations)
+        for name, (rows, values) in saved.items():
+            table = state.tables[name]
+            table.truncate(sizes[name])
+            for column, array in values.items():
+                table.arrays[column][rows] = array
+
+
+def _before(table: Table, rows: np.ndarray) -> tuple[np.ndarray, Arrays]:
+    return rows, {name: array[rows] for name, array in table.arrays.items()}
+
+
+def _nodes_in_reach(state: State, slots: np.ndarray) -> np.ndarray:
+    """The stream's own, the participants', and those that a labelled one links to, which may lose its vote."""
+    nodes = state.entities["node"][slots]
+    found = [np.arange(FIRST_ENTITY), nodes]
+    if "beliefs.links" in state.nodes.columns:
+        labelled = state.entities["beliefs.labelled"][slots]
+        found.append(state.nodes["beliefs.links"][nodes[labelled]].ravel())
+    return np.unique(np.concatenate(found))
+
+
+def _pairs_of(state: State, events: Events) -> np.ndarray:
+    index = state.pair_index
+    found = {0}
+    for event, relation in enumerate(events.relation.tolist()):
+        source, *targets = events.slots[events.offsets[event] : events.offsets[event + 1]].tolist()
+        for target in targets:
+            keys = ((source, target, NO_RELATION), (source, target, relation), (STREAM, target, relation))
+            found.update(pairs.find_pair(index, *key) for key in keys)
+    return np.array(list(found))
