@@ -23,13 +23,14 @@ _PATIENCE_SECONDS = 240
 
 
 class Cluster:
-    def __init__(self, settings, brokers, postgres, folder, random):
+    def __init__(self, settings, brokers, postgres, traffic, folder, random):
         self.pipeline = join(settings, _random_model(random))
         self.workers = {}  # process: its trap
         self.takeovers = []  # seconds from a kill until every shard had committed again
         self.settings = settings.model_dump(exclude={"database_url"})
         self.settings["database_url"] = settings.database_url.get_secret_value()
         self.brokers, self._postgres, self._folder, self._random = brokers, postgres, folder, random
+        self._traffic = traffic
         self._started = 0
         self.processes = multiprocessing.get_context("forkserver")
         self.processes.set_forkserver_preload(["tests.faults.preload"])
@@ -44,9 +45,9 @@ class Cluster:
             "zombie in a transaction": partial(self._freeze, "shard"),
             "zombie in a snapshot": partial(self._freeze, "snapshot"),
             "join and leave": self._join_and_leave,
-            "broker crash": lambda: self.brokers.crash(self._random.sample(self.brokers.nodes, 1)),
+            "broker crash": partial(self._crash_brokers, 1),
             "broker freeze": self._freeze_broker,
-            "crash of every broker": lambda: self.brokers.crash(self.brokers.nodes),
+            "crash of every broker": partial(self._crash_brokers, len(self.brokers.nodes)),
             "PostgreSQL restart": self._restart_postgres,
             "model switch": self._switch_model,
         }
@@ -95,26 +96,33 @@ class Cluster:
             with suppress(KafkaException, StoreUnavailable):
                 return condition()
 
-        return wait_until(check, what, _PATIENCE_SECONDS, pause=0.2)
+        return wait_until(check, what, _PATIENCE_SECONDS, pause=0.3)
 
     def wait_for_every_shard(self):
         """Until each has committed more rows from every router."""
         time.sleep(0.3)  # for a commit that was under way
         before = self.wait_until(self._applied, "the committed offsets")
+        self._traffic.send_now()
         self.wait_until(lambda: np.all(np.greater(self._applied(), before)), "progress")
 
     def _applied(self):
         return [self.pipeline.progress.applied_from(router) for router in range(self.pipeline.routers)]
 
+    def _stir(self):
+        """Returns at a random moment of a round's way through the routers and shards."""
+        self._traffic.send_now()
+        time.sleep(0.4 * self._random.random())
+
     def _strike(self, name, place):
         process = self._random.choice(list(self.workers))
         trap = self.workers[process]
-        time.sleep(self._random.random())
         if place:
             trap.with_suffix(".new").write_text(f"{place} {name}")
             trap.with_suffix(".new").replace(trap)
-            wait_until(lambda: not trap.exists(), f"a worker to reach a {place}")
+            self._traffic.send_now()
+            wait_until(lambda: not trap.exists(), f"a worker to reach a {place}", _PATIENCE_SECONDS)
         else:
+            self._stir()
             os.kill(process.pid, signal.Signals[name])
         return process
 
@@ -149,14 +157,21 @@ class Cluster:
     def _join_and_leave(self):
         self.start_worker()
         self.wait_for_workers()
+        self._stir()
         self.stop_workers([self._random.choice(list(self.workers))])
+
+    def _crash_brokers(self, count):
+        self._stir()
+        self.brokers.crash(self._random.sample(self.brokers.nodes, count))
 
     def _freeze_broker(self):
         """Sometimes for long enough that the others take its partitions."""
+        self._stir()
         with self.brokers.frozen(self._random.sample(self.brokers.nodes, 1)):
             time.sleep(self._random.choice([2, 8]))
 
     def _restart_postgres(self):
+        self._stir()
         self._postgres.stop()
         time.sleep(1 + 2 * self._random.random())
         self._postgres.start()

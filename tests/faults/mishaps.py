@@ -154,7 +154,7 @@ class Mishaps:
     def _expire_unread_queries(self):
         partition = self._partition()
         with stopped([process.pid for process in self._cluster.workers]):
-            time.sleep(0.3)  # for the fetches that were under way
+            time.sleep(0.6)  # for the fetches that were under way
             for _ in range(3):
                 self._ledger.ask(Query(Question.NEXT_NODE, query_id=self._name("expiring")), partition)
             self._ledger.flush()

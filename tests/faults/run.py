@@ -39,7 +39,7 @@ def run_faults(postgres, folder, seed, choose, workers, shards, brokers):
         _create_small_topics(settings)
         ledger = Ledger(settings)
         traffic = Traffic(settings, ledger, random.Random(seed))
-        with closing(Cluster(settings, kafka, postgres, folder, chance)) as cluster:
+        with closing(Cluster(settings, kafka, postgres, traffic, folder, chance)) as cluster:
             mishaps = Mishaps(cluster, traffic, ledger, folder, chance)
             faults = cluster.faults() | mishaps.faults()
             struck = _under_traffic(cluster, traffic, faults, choose(list(faults), chance), workers)

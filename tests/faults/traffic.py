@@ -1,4 +1,7 @@
-"""A steady stream through every router, with resends, bad records and queries in it."""
+"""A stream through every router, with resends, bad records and queries in it.
+
+A round costs some thirty transactions, so rounds are rare except where a fault asks for one.
+"""
 
 import itertools
 import threading
@@ -13,7 +16,7 @@ from graphtide_schemas.kinds import MICROSECONDS
 from graphtide_schemas.queries import Query, Question
 from tests.support.workers import world
 
-_ROWS, _PAUSE_SECONDS = 20, 1.0
+_ROWS, _PAUSE_SECONDS = 50, 4.0
 
 
 class Traffic:
@@ -22,7 +25,8 @@ class Traffic:
         self.wrong_times = []  # the seconds that each of the next events is out by
         self._settings, self._ledger, self._random = settings, ledger, random
         self._streams = _one_stream_a_partition(settings.topics.partitions)
-        self._stopping = threading.Event()
+        self._is_stopping = False
+        self._wanted = threading.Event()
 
     def run(self):
         with Publisher(self._settings) as publisher:
@@ -37,11 +41,18 @@ class Traffic:
                     self._ledger.send_bad(b"bad %d" % number, partition)
                 elif draw < 0.3:
                     self._ledger.ask(Query(Question.NEXT_NODE, query_id=f"query {number}"), partition)
-                if partition == 0 and self._stopping.wait(_PAUSE_SECONDS):
-                    break
+                if partition == len(self._streams) - 1:
+                    self._wanted.wait(_PAUSE_SECONDS)
+                    self._wanted.clear()
+                    if self._is_stopping:
+                        break
+
+    def send_now(self):
+        self._wanted.set()
 
     def stop(self):
-        self._stopping.set()
+        self._is_stopping = True
+        self._wanted.set()
 
     def _batch(self, number):
         """The world over and over, later each time."""

@@ -51,7 +51,7 @@ def serve(settings, log, trap):
     faulthandler.register(signal.SIGUSR1)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     _lay(trap)
-    faust_driver._POLL_SECONDS = 0.25  # or idle fetches from three brokers would take most of the suite's CPU
+    faust_driver._POLL_SECONDS = 0.5  # or idle fetches from three brokers would take most of the suite's CPU
     Engine.process = process_or_fail
     worker = Worker(Settings.model_validate(settings))
     signal.signal(signal.SIGTERM, lambda *_: worker.stop())
