@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from graphtide.client.subscriber import Subscriber as Subscriber
     from graphtide.config.settings import Settings as Settings
     from graphtide.config.settings import load_settings as load_settings
+    from graphtide.engine import Engine as Engine
+    from graphtide.frames.fitting import fit as fit
+    from graphtide.model import Model as Model
     from graphtide_schemas.errors import GraphtideError as GraphtideError
     from graphtide_schemas.kinds import Entity as Entity
     from graphtide_schemas.kinds import Kind as Kind
@@ -26,6 +29,9 @@ _EXPORTS = {
     "graphtide.client.publisher": ["Publisher"],
     "graphtide.client.subscriber": ["Subscriber"],
     "graphtide.config.settings": ["Settings", "load_settings"],
+    "graphtide.engine": ["Engine"],
+    "graphtide.frames.fitting": ["fit"],
+    "graphtide.model": ["Model"],
     "graphtide_schemas.errors": ["GraphtideError"],
     "graphtide_schemas.kinds": ["Entity", "Kind"],
     "graphtide_schemas.queries": ["Answer", "Query", "Question"],

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import torch
 
 from graphtide.beliefs import mirrors as belief_mirrors
 from graphtide.beliefs.columns import GROUP
-from graphtide.beliefs.engine import BeliefEngine, rows_a_run, targets_of
+from graphtide.beliefs.engine import BeliefEngine, MemberReadings, rows_a_run, targets_of
 from graphtide.beliefs.takeover import recount
 from graphtide.config.options import Capacity, Outputs, Shard
 from graphtide.events import stream
@@ -23,6 +24,7 @@ from graphtide.queries import answer
 from graphtide.state import erasure, eviction, mirrors, resharding, snapshots
 from graphtide.state.admission import Admitted, admit
 from graphtide.state.state import Reader, State
+from graphtide.state.walk import Observations
 from graphtide.tables.columns import Arrays
 from graphtide.upgrades.state import load_old_snapshot, upgraded_summaries
 from graphtide_schemas.columns import PREDICTIONS
@@ -69,9 +71,37 @@ class Engine:
         """The time that the stream has reached, as its producers would state it, in microseconds."""
         return self.state.clock.now - self.state.clock.skew
 
+    def process(self, events: Any) -> Any:
+        """Apply events, and predict for each event, but no label, whose anchor this shard owns.
+
+        A batch of EVENTS gives one of PREDICTIONS. A record gives its `Prediction` or None, and a list of
+        them a list. A frame gives the flat table, and a dict one row of it.
+        """
+        if isinstance(events, pa.RecordBatch):
+            return self._process(events)
+        from graphtide.frames.scoring import process_any
+
+        return process_any(self, events)
+
+    def replay(self, events: Any) -> None:
+        """Apply events as `process` does, without predicting."""
+        if isinstance(events, pa.RecordBatch):
+            return self._replay(events)
+        from graphtide.frames.scoring import replay_any
+
+        return replay_any(self, events)
+
     @torch.inference_mode()
-    def process(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Apply a batch. Returns a prediction for each event, but no label, whose anchor this shard owns."""
+    def observe(
+        self, batch: pa.RecordBatch
+    ) -> Iterator[tuple[Admitted, Observations, MemberReadings | None]]:
+        """Apply a batch a piece at a time, and yield what the two models read instead of predictions."""
+        for admitted in self._admitted(batch):
+            seen = stream.observe(self.model.network, self.state, self._paths, admitted)
+            yield admitted, seen, self.beliefs.observe(admitted) if self.beliefs else None
+
+    @torch.inference_mode()
+    def _process(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         predictions = []
         for admitted in self._admitted(batch):
             rows, columns = stream.predict(
@@ -86,8 +116,7 @@ class Engine:
         return predictions[0] if len(predictions) == 1 else pa.concat_batches([_NO_PREDICTIONS, *predictions])
 
     @torch.inference_mode()
-    def replay(self, batch: pa.RecordBatch) -> None:
-        """Apply a batch as `process` does, without predicting."""
+    def _replay(self, batch: pa.RecordBatch) -> None:
         for admitted in self._admitted(batch):
             stream.replay(self.model.network, self.state, self._paths, admitted)
             if self.beliefs:

@@ -59,6 +59,26 @@ class Model:
     def state_format(self) -> str:
         return ""
 
+    def score(self, frame: Any, history: Any = None, labels: Any = None, **columns: Any) -> Any:
+        """A row of predictions for each of the frame's: a frame of the same kind, order and index.
+
+        `history` holds earlier events, which only build state. Its label column counts, and the frame's
+        does not. `labels` may instead be a series for the history, the name of a column that counts in
+        both, or a frame or file of entities and labels. `columns` are as for `read_events`.
+        """
+        from graphtide.frames.scoring import scores
+
+        return scores(self, frame, history, labels, **columns)
+
+    def features(self, frame: Any, history: Any = None, labels: Any = None, **columns: Any) -> Any:
+        """What was known at each row, as named numbers for your own models. The arguments are `score`'s.
+
+        The frame's own label column counts too, each label as late as in training.
+        """
+        from graphtide.frames.scoring import features
+
+        return features(self, frame, history, labels, **columns)
+
     def is_finite(self) -> bool:
         return all(bool(tensor.isfinite().all()) for tensor in self._modules().state_dict().values())
 

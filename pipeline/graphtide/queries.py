@@ -29,6 +29,9 @@ _OF_PAIR = (*EDGE_KINDS, *PARTNER_KINDS)
 Fields = dict[str, Any]
 
 
+_YEAR_1973 = 10**8  # in seconds. On a later stream, a smaller time is in seconds or milliseconds by mistake
+
+
 class Unanswerable(GraphtideError):
     """The query asks something that has no answer."""
 
@@ -54,6 +57,9 @@ class Inquiry:
         self.known = probe.is_known(self.slots)
         self.now = probe.soon
         if query.time is not None:
+            stream_time = self.now - self.state.clock.skew
+            if _YEAR_1973 <= query.time < _YEAR_1973 * MICROSECONDS <= stream_time:
+                raise Unanswerable(f"the time {query.time} is too early for microseconds: give a datetime")
             self.now = max(self.now, query.time + self.state.clock.skew)
         self.flags = [] if self.known.all() else ["unknown_entity"]
 

@@ -33,6 +33,16 @@ def test_a_history_is_not_measured(tmp_path):
         assert figures["mrr_samples"] == samples
 
 
+def test_labels_that_were_reported_late_are_measured_as_they_happen(tmp_path):
+    rows = [f"{time},{a},{b},e{row}" for row, (a, b, time) in enumerate(habitual_rows(800))]
+    (tmp_path / "events.csv").write_text("\n".join(["time,source,target,event_id", *rows]))
+    labels = [f"e{row},{row % 7 == 0},{time + 50}" for row, (_, _, time) in enumerate(habitual_rows(800))]
+    (tmp_path / "labels.csv").write_text("\n".join(["event_id,label,reported_at", *labels]))
+    files = [tmp_path / "events.csv", "--labels", tmp_path / "labels.csv"]
+    figures = json.loads(run_command("evaluate", *files, "--measure", "belief_ap", "--json").stdout)
+    assert figures["belief_ap_samples"] == 120
+
+
 def test_the_report_cannot_replace_the_events(tmp_path):
     (file := tmp_path / "events.csv").write_text("source,target,time\n")
     result = CliRunner().invoke(build_app(), ["evaluate", str(file), "--report", str(file)])

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 from graphtide.config.ontology import Ontology
@@ -52,6 +53,14 @@ def test_the_manual_takes_a_file_to_predictions():
     intensities = [json.loads(each)["intensity"] for each in small]
     np.testing.assert_allclose(intensities, [each["intensity"] for each in predictions], rtol=1e-4)
 
+    run(line.removeprefix("graphtide ") + " --out scores.parquet")
+    table = pl.read_parquet("scores.parquet")
+    assert table["payment_id"].to_list() == [each["entities"][1]["id"] for each in predictions]
+    beliefs = [next(one for one in each["beliefs"] if one["type"] == "payment") for each in predictions]
+    np.testing.assert_allclose(table["risk"], [each["classes"][0]["probability"] for each in beliefs])
+    as_csv = pl.read_csv(run(line.removeprefix("graphtide ") + " --csv").stdout.encode(), schema=table.schema)
+    assert as_csv.equals(table)
+
 
 def test_scoring_after_a_history_gives_the_end_of_scoring_the_whole():
     header, *rows = Path("payments.csv").read_text().splitlines(keepends=True)
@@ -85,7 +94,11 @@ def test_the_manuals_library_example_and_ontology(capsys):
 
 def test_no_input_is_overwritten():
     before = Path("payments.csv").read_text()
-    for line in ("init payments.csv --out payments.csv", "train payments.csv --out ./payments.csv"):
+    for line in (
+        "init payments.csv --out payments.csv",
+        "train payments.csv --out ./payments.csv",
+        "score payments.csv -m model --out payments.csv",
+    ):
         with pytest.raises(GraphtideError, match="another --out"):
             run(line)
     assert Path("payments.csv").read_text() == before

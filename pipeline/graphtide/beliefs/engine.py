@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,15 @@ _LABEL_FAULTS = {
 }
 
 log = logging.getLogger(__name__)
+
+
+class MemberReadings(NamedTuple):
+    """Some members of a Frame, each with its reading."""
+
+    row: np.ndarray
+    origin: np.ndarray
+    type: np.ndarray
+    readings: np.ndarray
 
 
 def rows_a_run(model: BeliefModel) -> int:
@@ -94,11 +104,23 @@ class BeliefEngine:
     def follow(self, admitted: Admitted) -> pa.ListArray:
         """Applies rows that have been walked. Returns what `process` does."""
         frame = self._frame(admitted)
+        wanted = self._reported(admitted, frame)
+        return self._lists.build(self.model, admitted.batch, frame, wanted, *self._apply(frame, wanted))
+
+    @torch.no_grad()
+    def observe(self, admitted: Admitted) -> MemberReadings:
+        """Applies rows as `follow` does, and returns what their beliefs would be worked out from."""
+        frame = self._frame(admitted)
+        wanted = self._reported(admitted, frame)
+        _, readings = self._apply(frame, wanted)
+        return MemberReadings(frame.row[wanted], frame.origin[wanted], frame.type[wanted], readings)
+
+    def _reported(self, admitted: Admitted, frame: Frame) -> np.ndarray:
+        """For each member, whether it gets a belief."""
         is_reported = (
             admitted.rows.owned & (frame.kind != Kind.LABEL) & (admitted.rows.kind != Kind.DELETE_NODE)
         )
-        wanted = is_reported[frame.row] & self._has_head[frame.type]
-        return self._lists.build(self.model, admitted.batch, frame, wanted, *self._apply(frame, wanted))
+        return is_reported[frame.row] & self._has_head[frame.type]
 
     @torch.no_grad()
     def follow_silently(self, admitted: Admitted) -> None:

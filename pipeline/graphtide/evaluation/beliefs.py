@@ -39,6 +39,7 @@ def evaluate_beliefs(
     ontology: Ontology,
     *,
     label_delay: float = 0,
+    history: int = 0,
     test_from: int | None = None,
     label_order: np.ndarray | None = None,
     preset: str = "full",
@@ -47,8 +48,9 @@ def evaluate_beliefs(
 ) -> Results:
     """Measures each target of `ontology` that has labels among `events`.
 
-    With a label delay, two classes give `belief_ap` on the entities that first appear from the time
-    `test_from` on (by default the last 15% of events). Anything else gets the five runs.
+    With late labels, two classes give `belief_ap` on the entities that first appear from the time
+    `test_from` on (by default the last 15% of events). Anything else gets the five runs, which test no
+    entity that is seen only in the first `history` rows.
     `label_order` is each label row's position in its file, which decides the runs; by default, the stream's.
     """
     stream, results = _Stream(events.slice(0, len(events)), label_order), []
@@ -57,9 +59,10 @@ def evaluate_beliefs(
     labelled = [each for name in ontology.targets if len((each := stream.labels(name, ontology)).entity)]
     for labels in labelled:
         found = None
-        if label_delay and len(labels.target.classes) == 2:
+        is_event = ontology.is_transient(labels.target.entity)
+        if (label_delay or (is_event and stream.comes_late(labels))) and len(labels.target.classes) == 2:
             found = _as_it_happens(stream, labels, train, test_from, report)
-        for result in found or _five_runs(stream, labels, train, report):
+        for result in found or _five_runs(stream, labels, train, history, report):
             if len(labelled) > 1 and isinstance(result, Measure):
                 result = replace(result, name=f"{result.name}_{labels.name}")
             results.append(result)
@@ -105,6 +108,11 @@ class _Stream:
         )
         return _Labels(name, target, rows, self.anchor[last], value, self.times[last])
 
+    def comes_late(self, labels: _Labels) -> bool:
+        """Whether most of them come after their entity's first row."""
+        _, firsts = np.unique(self.entity, return_index=True)
+        return bool(np.mean(labels.time > self.times[self.row[firsts[labels.entity]]]) > 0.5)
+
     def incidence(self) -> sparse.csr_array:
         """[rows, entities]: who took part in each interaction."""
         met = np.isin(self.kinds, MEETINGS)[self.row]
@@ -112,17 +120,24 @@ class _Stream:
         return sparse.csr_array((np.ones(met.sum()), (self.row[met], self.entity[met])), shape)
 
 
-def _five_runs(stream: _Stream, labels: _Labels, train: Trainer, report: Report) -> Results:
+def _five_runs(stream: _Stream, labels: _Labels, train: Trainer, history: int, report: Report) -> Results:
     """Run k knows the labels at positions k mod 5, sorted by class, and is scored on the rest at the end."""
-    classes, count = labels.target.classes, len(labels.entity)
+    classes = labels.target.classes
+    is_measured = np.ones(len(labels.entity), bool)
+    if history:
+        is_later = (stream.row >= history) & (stream.kinds[stream.row] != Kind.LABEL)
+        is_measured = np.isin(labels.entity, stream.entity[is_later])
+    count = int(is_measured.sum())
     if count < 2 * RUNS:
         raise CannotEvaluate(f"measuring {labels.name!r} takes at least {2 * RUNS} labels, not {count}")
-    run_of = np.argsort(np.argsort(labels.value, kind="stable")) % RUNS
+    run_of = np.zeros(len(is_measured), np.int64)
+    run_of[is_measured] = np.argsort(np.argsort(labels.value[is_measured], kind="stable")) % RUNS
     scores: dict[str, list[float]] = {"model": [], "label propagation": [], "intrinsic only": []}
     stated, right = [], []
     for run in range(RUNS):
         report(_STAGE, run, RUNS)
-        known, shown = run_of == run, np.ones(len(stream.kinds), bool)
+        known = (run_of == run) | ~is_measured
+        shown = np.ones(len(stream.kinds), bool)
         shown[labels.rows] = np.isin(stream.anchor[labels.rows], labels.entity[known])
         events, names, truth = (
             stream.batch.filter(shown),

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,7 @@ from graphtide.evaluation.timeline import TEST_FROM, CannotEvaluate, TestFrom, s
 from graphtide.files import EventFile
 from graphtide.training import TrainingSettings
 from graphtide_schemas.kinds import Kind
+from graphtide_schemas.times import to_datetime
 
 BELIEF_MEASURES = ("macro_f1", "belief_auc", "belief_ap", "belief_rmse")
 MEASURES = (*EVENT_MEASURES, *BELIEF_MEASURES)
@@ -54,6 +56,8 @@ def evaluate(
     check_measures(measures, MEASURES)
     settings, evaluation = settings or TrainingSettings(), Evaluation()
     rows = np.flatnonzero(events.kinds != Kind.LABEL)
+    if events.history:
+        test_from = _start_after_history(events, test_from)
     if truth is not None:
         truth = _in_time_order(truth, events)[rows]
     beliefs = []
@@ -62,7 +66,8 @@ def evaluate(
         beliefs = evaluate_beliefs(
             events,
             events.ontology,
-            label_delay=label_delay,
+            label_delay=label_delay or events.label_delay,
+            history=events.history,
             test_from=start_of_test(events.times[rows], test_from),
             label_order=events.label_positions,
             preset=settings.preset,
@@ -82,8 +87,18 @@ def evaluate(
     return evaluation
 
 
+def _start_after_history(events: EventFile, test_from: TestFrom) -> datetime:
+    """A share counts the file's own events, and 0 tests on them all."""
+    times = events.times[events.file_rows >= 0]
+    start = start_of_test(times, test_from) if test_from else int(times[0])
+    if start < times[0]:
+        raise CannotEvaluate("the test period starts within the history: move its start into the file")
+    # Events of one time stay together, so those that tie with the history's last are not tested.
+    earlier = events.times[: events.history][events.kinds[: events.history] != Kind.LABEL]
+    return to_datetime(max(start, int(earlier[-1]) + 1))
+
+
 def _in_time_order(truth: np.ndarray, events: EventFile) -> np.ndarray:
-    file_length = int(np.count_nonzero(events.file_rows >= 0))
-    if len(truth) != file_length:
-        raise CannotEvaluate(f"the truth has {len(truth):,} rows, but the file has {file_length:,}")
+    if len(truth) != events.file_length:
+        raise CannotEvaluate(f"the truth has {len(truth):,} rows, but the file has {events.file_length:,}")
     return truth[events.file_rows]

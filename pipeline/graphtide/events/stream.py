@@ -40,6 +40,13 @@ def replay(network: Network, state: State, paths: Paths, admitted: Admitted) -> 
     _advance(network, state, paths, admitted, Observations.nothing(admitted.events, state.layout))
 
 
+def observe(network: Network, state: State, paths: Paths, admitted: Admitted) -> Observations:
+    """Applies admitted rows. Returns what was read before each event that this shard owns."""
+    seen = Observations.blank(admitted.events, admitted.events.owned, state.layout, False, 0)
+    _advance(network, state, paths, admitted, seen)
+    return seen
+
+
 def predict(
     network: Network, state: State, paths: Paths, admitted: Admitted, outputs: Outputs
 ) -> tuple[np.ndarray, dict[str, pa.Array]]:

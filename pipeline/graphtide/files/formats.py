@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from graphtide.config.ontology import Columns
 from graphtide.files import limits, text
+from graphtide.files.data_frames import as_polars
 from graphtide.files.delimited import delimited_blocks
 from graphtide.files.json_rows import json_blocks
 from graphtide.files.layout import Layout, find_layout
@@ -46,7 +47,7 @@ def open_table(source: Source, columns: Columns | None = None, known: Sequence[s
         if is_path:
             table = _read(name, Path(source), columns or Columns(), known)
         else:
-            frame = _as_polars(source)
+            frame = as_polars(source)
             table = _table(
                 name, [Block(frame, np.arange(len(frame), dtype=np.uint32) + 1, len(frame))], "row"
             )
@@ -103,15 +104,6 @@ def _delimited(
     return _table(name, delimited_blocks(name, chain([first], lines), layout), unit, layout)
 
 
-def _as_polars(source: Source) -> pl.DataFrame:
-    try:
-        if type(source).__module__.startswith("pandas"):
-            return pl.from_pandas(source, include_index=any(source.index.names))
-        return source.collect() if isinstance(source, pl.LazyFrame) else pl.DataFrame(source)
-    except (TypeError, ValueError, OverflowError, pa.ArrowException) as error:
-        raise FileError(f"The frame cannot be read: {error}") from None
-
-
 def _table(name: str, blocks: Iterable[Block], unit: str, layout: Layout | None = None) -> Table:
     """Trims text, opens objects into columns, and drops empty rows and nameless empty columns."""
     frames = []
@@ -158,7 +150,7 @@ def _named(name: str, frame: pl.DataFrame, headings: Sequence[str]) -> pl.DataFr
         # A nameless first column is the row index that pandas and R write.
         if heading in ("", "Unnamed: 0") and not (index and cells.count()):
             continue
-        title = heading or f"column_{index + 1}"
+        title = _plain(heading) or f"column_{index + 1}"
         if title in columns and any(title.casefold() in names for names in USUAL_NAMES.values()):
             raise FileError(f"{name} has two columns named {title!r}. Rename one, or give --names.")
         number = 1
@@ -169,7 +161,13 @@ def _named(name: str, frame: pl.DataFrame, headings: Sequence[str]) -> pl.DataFr
     return pl.DataFrame(columns)
 
 
+def _plain(title: str) -> str:
+    """polars would take * or ^a$ for a pattern of names."""
+    return f"({title})" if title == "*" or (title.startswith("^") and title.endswith("$")) else title
+
+
 def _opened(title: str, cells: pl.Series) -> list[tuple[str, pl.Series]]:
+    cells = cells.alias("cells")
     if isinstance(cells.dtype, pl.BaseExtension):
         cells = cells.ext.storage()
     if cells.dtype == pl.Struct:
@@ -183,9 +181,11 @@ def _opened(title: str, cells: pl.Series) -> list[tuple[str, pl.Series]]:
         cells = cells.cast(pl.String).str.strip_chars().replace("", None)
     elif cells.dtype.is_float():
         cells = cells.fill_nan(None)
+    elif cells.dtype == pl.Duration:
+        cells = cells.dt.total_seconds(fractional=True)
     elif cells.dtype == pl.Array:
         cells = cells.arr.to_list()
-    return [(title, cells)]
+    return [(_plain(title), cells)]
 
 
 def _binary_as_text(cells: pl.Series) -> pl.Series:

@@ -50,7 +50,7 @@ def read_events(
     ontology = _with_flags(ontology or Ontology(), columns)
     if _is_same_file(file, labels):
         if not ontology.columns.label_column:
-            raise FileError(f"{file} holds the events themselves. Name their labels with --label-column.")
+            raise FileError("The labels are the events themselves. Name their column with --label-column.")
         labels = None
     sources = [file] if history is None else [history, file]
     tables = [open_table(each, ontology.columns, header_names(ontology.columns)) for each in sources]
@@ -121,7 +121,7 @@ def _with_flags(ontology: Ontology, columns: dict[str, Any]) -> Ontology:
 def _is_same_file(file: Source, labels: Source) -> bool:
     if isinstance(file, str | PathLike) and isinstance(labels, str | PathLike):
         return Path(file).resolve() == Path(labels).resolve()
-    return file is labels
+    return labels is not None and file is labels
 
 
 def _assumptions(events: TableEvents) -> Iterator[str]:

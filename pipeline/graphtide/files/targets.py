@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow.compute as pc
 
 from graphtide.compiled.hashing import hashes
+from graphtide.config.classes import harmless_class
 from graphtide.config.ontology import EntityType, Ontology, Target
 from graphtide.files.events import check
 from graphtide.files.identity import identified
@@ -129,6 +130,10 @@ def _classes(table: Table, labels: pl.DataFrame, seen: pl.DataFrame) -> tuple[st
         _refuse_strays(table, given, seen)
     if len(classes) == 1:  # such as a list of chargebacks, where silence is the other class
         return classes[0], f"not {classes[0]}"
+    if len(classes) == 2 and harmless_class(classes.to_list()) is None:
+        # Risk is then the probability of the second, which should be the rare one.
+        folded = given["label"].str.to_lowercase()
+        return tuple(sorted(classes, key=lambda each: -(folded == each.lower()).sum()))
     return tuple(classes)
 
 

@@ -22,11 +22,10 @@ def _sample(cells: pl.Series) -> pl.Series:
 
 def _all_match(cells: pl.Series, pattern: str) -> bool:
     sample = _sample(cells)
-    return not (sample.is_empty() or cells.dtype.is_nested()) and _text(sample).str.contains(pattern).all()
-
-
-def _text(cells: pl.Series) -> pl.Series:
-    return (cells.dt.total_seconds() if cells.dtype == pl.Duration else cells).cast(pl.String)
+    return (
+        not (sample.is_empty() or cells.dtype.is_nested())
+        and sample.cast(pl.String).str.contains(pattern).all()
+    )
 
 
 def _numbers(cells: pl.Series) -> pl.Series | None:

@@ -53,9 +53,7 @@ def read_times(table: Table, column: str, columns: Columns, clock: str | None = 
         ZoneInfo(columns.time_zone)
     except (ZoneInfoNotFoundError, ValueError):
         raise FileError(f"{columns.time_zone!r} is not a time zone. Write it like Europe/Paris.") from None
-    if cells.dtype == pl.Duration:
-        times = cells.dt.total_microseconds()
-    elif cells.dtype in (pl.Date, pl.Datetime):
+    if cells.dtype in (pl.Date, pl.Datetime):
         times = _since_1970(cells.cast(pl.Datetime("us")) if cells.dtype == pl.Date else cells, columns)
         table.refuse(column, times.is_null(), f"is skipped or comes twice in {columns.time_zone}.")
     elif columns.time_format == SPREADSHEET:

@@ -129,6 +129,25 @@ def test_uuids_are_ids(tmp_path):
     )
 
 
+def test_pandas_own_types():
+    frame = pd.DataFrame(
+        {
+            "source": [1, "a"],
+            "target": pd.Categorical([2, 3]),
+            "band": pd.cut([1, 3], [0, 2, 4]),
+            "wait": pd.to_timedelta([90, 5], unit="s"),
+            "*": [0.5, None],
+        },
+        index=pd.date_range(START, periods=2, freq="D"),
+    )
+    months = frame.assign(time=pd.period_range("2024-03", periods=2, freq="M")).set_index("time", drop=False)
+    for source, first in ((frame, T), (months, T - 8 * 3600)):
+        events = read_events(source)
+        assert events.times[0] == first * 1e6
+        assert entities(events) == [["node:1", "node:2"], ["node:a", "node:3"]]
+        assert attributes(events)[0] == {"(*)": 0.5, "band": "(0, 2]", "wait": 90}
+
+
 # The file, and its first event's entities and attributes.
 GUESSED = {
     "ml.csv": (lines(",u,i,ts,label,idx", "{n},{a},{b},{t}.0,0.0,{n}"), ["node:1", "node:2"], {}),

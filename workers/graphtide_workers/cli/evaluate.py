@@ -20,7 +20,6 @@ from graphtide_workers.cli.terminal import note, print_table, progress_bars
 
 if TYPE_CHECKING:
     from graphtide.evaluation import Evaluation
-    from graphtide.files import EventFile
 
 
 @with_file_flags
@@ -67,8 +66,6 @@ def evaluate(
     prepare_models(config)
     start = _share_or_date(test_from)
     events = flags.read(file, history=history)
-    if events.history:
-        start = _start_after_history(events, start)
     with progress_bars() as progress:
         results = evaluation.evaluate(
             events,
@@ -77,7 +74,6 @@ def evaluate(
             test_from=start,
             every=every,
             truth=read_truth(truth) if truth else None,
-            label_delay=events.label_delay,
             progress=progress,
         )
     if as_json:
@@ -95,18 +91,6 @@ def _share_or_date(text: str) -> float | datetime:
         return float(text) if text.replace(".", "", 1).isdecimal() else datetime.fromisoformat(text)
     except ValueError:
         raise typer.BadParameter("write it like 0.85 or 2026-05-01", param_hint="--test-from") from None
-
-
-def _start_after_history(events: "EventFile", start: float | datetime) -> datetime:
-    """A share counts FILE's own events, and 0 tests on them all."""
-    from graphtide.evaluation.timeline import CannotEvaluate, start_of_test
-    from graphtide_schemas.records import to_datetime
-
-    times = events.times[events.file_rows >= 0]
-    first = start_of_test(times, start) if start else int(times[0])
-    if first < times[0]:
-        raise CannotEvaluate("the test period starts within the history: move --test-from into the file")
-    return to_datetime(first)
 
 
 def _print_measures(results: "Evaluation") -> None:

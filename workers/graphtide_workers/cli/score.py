@@ -1,12 +1,14 @@
 """`graphtide score`: the workers' engine on a file, without Kafka."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from graphtide_workers.cli.inputs import Config, File, FileFlags, History, prepare_models, with_file_flags
+from graphtide_workers.cli.outputs import Csv, Out, check_out, replacing
 from graphtide_workers.cli.terminal import progress_bars
 
 
@@ -16,6 +18,8 @@ def score(
     flags: FileFlags,
     model: Annotated[Path, typer.Option("--model", "-m", metavar="MODEL", help="From `graphtide train`.")],
     history: History = None,
+    out: Out = None,
+    as_csv: Csv = False,
     batch_size: Annotated[int, typer.Option(min=1, help="Changes the speed, never the results.")] = 4096,
     next_partners: Annotated[
         int | None, typer.Option(min=0, max=1000, help="How many to list. Default: 5; 0 is faster.")
@@ -23,15 +27,18 @@ def score(
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add the entities' embeddings.")] = False,
     config: Config = None,
 ) -> None:
-    """Score FILE, and print one line of JSON for each event, in time order.
+    """Score FILE, and print a line of JSON for each event in time order, or write a flat table.
 
     The graph starts empty, or as --history leaves it. The results are those of a worker with one shard.
     FILE is read as the model's training file was.
     """
     from graphtide.engine import Engine
+    from graphtide.frames.writing import PredictionWriter, format_of
     from graphtide.model import Model
-    from graphtide_schemas.json_lines import prediction_lines
 
+    format = format_of(out) if out else "csv" if as_csv else "jsonl"
+    if out:
+        check_out(out, (file, history, flags.labels))
     settings = prepare_models(
         config, {"outputs.next_partners": next_partners, "outputs.embeddings": embeddings or None}
     )
@@ -40,13 +47,15 @@ def score(
     engine = Engine(loaded, settings.outputs, settings.capacity)
     done = 0
     # A bar would tear through lines that go to the same terminal.
-    with progress_bars(shown=not sys.stdout.isatty()) as report:
+    bars = progress_bars(shown=bool(out) or not sys.stdout.isatty())
+    with replacing(out) if out else nullcontext(sys.stdout.buffer) as written, bars as report:
+        writer = PredictionWriter(written, format, loaded.ontology)
         for batch in events.history_batches():
             engine.replay(batch)
             done += len(batch)
             report("Scoring", done, len(events))
         for batch in events.batches(batch_size):
-            sys.stdout.buffer.write(prediction_lines(engine.process(batch)).encode())
+            writer.write(engine.process(batch))
             done += len(batch)
             report("Scoring", done, len(events))
-    sys.stdout.flush()
+        writer.close()

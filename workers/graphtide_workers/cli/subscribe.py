@@ -1,21 +1,27 @@
-"""`graphtide subscribe`: predictions as they come, as a table or as JSON Lines."""
+"""`graphtide subscribe`: predictions as they come, for a terminal, or as JSON Lines, CSV or Parquet."""
 
+import signal
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import DEFAULT_TYPE, Kind
 from graphtide_workers.cli.inputs import Bootstrap, Config
+from graphtide_workers.cli.outputs import Csv, Out
 from graphtide_workers.cli.terminal import note, plain
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from graphtide.client.subscriber import Subscriber
+    from graphtide.config.ontology import Ontology
+    from graphtide.config.settings import Settings
 
 KindName = StrEnum("KindName", [kind.name for kind in Kind if kind != Kind.LABEL])  # type: ignore[misc]
 
@@ -38,6 +44,12 @@ def subscribe(
     as_json: Annotated[
         bool | None, typer.Option("--json/--table", help="Default: a table on a terminal, else JSON Lines.")
     ] = None,
+    as_csv: Csv = False,
+    out: Out = None,
+    model: Annotated[
+        Path | None,
+        typer.Option("--model", "-m", metavar="MODEL", help="Its roles and targets are the flat table's."),
+    ] = None,
     latest: Annotated[bool, typer.Option("--latest", help="Skip the predictions made before now.")] = False,
     group: Annotated[
         str | None, typer.Option(metavar="NAME", help="Resume where this group stopped, and share its work.")
@@ -55,25 +67,49 @@ def subscribe(
     from graphtide.client.filters import matching
     from graphtide.client.subscriber import Subscriber
     from graphtide.config.settings import load_settings
-    from graphtide_schemas.json_lines import prediction_lines
+    from graphtide.frames.writing import PredictionWriter, format_of
 
     settings = load_settings(config, {"kafka.bootstrap": bootstrap})
     kinds = [Kind[each.name] for each in kind or ()]
-    as_json = not sys.stdout.isatty() if as_json is None else as_json
+    is_json = not sys.stdout.isatty() if as_json is None else as_json
+    format = format_of(out) if out else "csv" if as_csv else "jsonl" if is_json else None
+    if out and out.exists() and out.stat().st_size:
+        raise GraphtideError(f"{out} exists already. Remove it, or choose another --out.")
+    if group and format == "parquet":
+        raise GraphtideError("After a crash Parquet is unreadable, and the group has moved on. Write .csv.")
+    ontology = _ontology(model, settings)
     left = count or sys.maxsize
-    with suppress(KeyboardInterrupt), Subscriber(settings, group=group, latest=latest, idle=idle) as source:
-        if not as_json:
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        source = stack.enter_context(Subscriber(settings, group=group, latest=latest, idle=idle))
+        file = stack.enter_context(out.open("ab")) if out else sys.stdout.buffer
+        if format:
+            writer = PredictionWriter(file, format, ontology)
+            stack.callback(writer.close)
+        else:
             print(_LAYOUT.format(*_HEADINGS), flush=True)
+        if out:  # so that a supervisor's stop leaves the file whole, as Ctrl-C does
+            stack.callback(
+                signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
+            )
         for batch in _readable(source):
             rows = np.flatnonzero(matching(batch, entity or (), entity_type, kinds, min_anomaly))[:left]
-            if len(rows):
-                chosen = batch.take(rows)
-                text = prediction_lines(chosen) if as_json else "".join(_table_lines(chosen))
-                sys.stdout.buffer.write(text.encode())
-                sys.stdout.flush()
+            if len(rows) and format:
+                writer.write(batch.take(rows))
+            elif len(rows):
+                file.write("".join(_table_lines(batch.take(rows))).encode())
+                file.flush()
             if (left := left - len(rows)) == 0:
                 source.put_back(len(batch) - 1 - int(rows[-1]))
                 break
+
+
+def _ontology(model: Path | None, settings: "Settings") -> "Ontology | None":
+    from graphtide.config.ontology import Ontology
+    from graphtide.model_file import ontology_of
+
+    if model:
+        return ontology_of(model)
+    return Ontology.load(settings.ontology) if settings.ontology else None
 
 
 def _readable(source: "Subscriber") -> Iterator["pa.RecordBatch"]:

@@ -1,14 +1,13 @@
 """`graphtide train`: fits a model to a file."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from graphtide.config.options import Preset
-from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.cli.inputs import Config, File, FileFlags, prepare_models, with_file_flags
+from graphtide_workers.cli.outputs import check_out
 from graphtide_workers.cli.terminal import note, progress_bars
 
 
@@ -27,12 +26,7 @@ def train(
 
     With --labels it learns beliefs too. The model remembers the ontology and the column mapping.
     """
-    if out.is_dir() or not os.access(out.parent, os.W_OK):
-        raise GraphtideError(f"Cannot write the model to {out}. Name a file in a folder that exists.")
-    if out.exists() and any(
-        each and each.exists() and out.samefile(each) for each in (file, flags.labels, flags.ontology)
-    ):
-        raise GraphtideError(f"{out} is an input, and the model would replace it. Choose another --out.")
+    check_out(out, (file, flags.labels, flags.ontology))
     events = flags.read(file)
 
     from graphtide import training
