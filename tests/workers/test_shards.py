@@ -128,7 +128,7 @@ def test_an_ontology_may_only_grow(broker, prefix, tmp_path):
     assert join(changed, None).deployment.generation == 2
 
 
-def test_a_workers_model_goes_live_once_and_a_foreign_one_is_refused(broker, prefix, tmp_path):
+def test_a_workers_model_goes_live_once_whatever_it_was_trained_on(broker, prefix, tmp_path):
     settings = worker_settings(broker, prefix, tmp_path)
     first, second = world_model(), nudged(world_model(), 1)
     models = join(settings, first).store.models
@@ -137,8 +137,9 @@ def test_a_workers_model_goes_live_once_and_a_foreign_one_is_refused(broker, pre
     models.roll_back()
     join(settings, second)
     assert models.live() == (first.version, True)
-    with pytest.raises(GraphtideError, match="graphtide rebuild --model"):
-        join(settings, Model.untrained())
+    models.lift_hold()
+    join(settings, Model.untrained())
+    assert models.live().version == Model.untrained().version
 
 
 def test_the_wrong_database_is_refused_and_a_lost_one_can_be_rebuilt(broker, prefix, tmp_path):

@@ -19,7 +19,6 @@ _ALWAYS_KEPT = 20
 
 class StoredModel(NamedTuple):
     version: str
-    state_format: str
     origin: str
     created: float
     replaced: str | None
@@ -56,14 +55,10 @@ class Models:
             return self._add(connection, model, origin)
 
     def promote(self, version: str, *, new_state: bool = False) -> None:
-        """Make it live. Unless the state starts anew, it must read the state that the live one wrote."""
+        """Make it live. With `new_state` there is no rollback from it, as the ontology may have changed."""
         with self._database.alone() as connection:
-            model, live = self._find(connection, version), self._live(connection)
-            if live and not new_state and model.state_format != self._find(connection, live[0]).state_format:
-                raise GraphtideError(
-                    f"Model {version} was not trained on from the live one, so it cannot use its state. "
-                    f"To make new state for it, run: graphtide rebuild --model {version}"
-                )
+            self._find(connection, version)
+            live = self._live(connection)
             if live is None or live.version != version:
                 self._update(connection, version, replaced=None if new_state or not live else live.version)
                 self._set_live(connection, Live(version, bool(live and live.held)))
@@ -73,8 +68,6 @@ class Models:
         with self._database.alone() as connection:
             if self._live(connection) != Live(parent, held=False):
                 return False
-            if model.state_format != self._find(connection, parent).state_format:
-                raise GraphtideError(f"The trainer's model {model.version} cannot use the live state.")
             if not self._add(connection, model, TRAINER):
                 return False
             self._update(connection, model.version, replaced=parent)
@@ -114,7 +107,7 @@ class Models:
             raise GraphtideError(f"Model {model.version} has diverged: some of its weights are not finite.")
         if connection.scalar(sql.select(models.c.version).where(self._is(model.version))):
             return False
-        identity = {"pipeline": self._pipeline, "version": model.version, "state_format": model.state_format}
+        identity = {"pipeline": self._pipeline, "version": model.version}
         connection.execute(
             models.insert().values(**identity, origin=origin, created=time.time(), content=model.to_bytes())
         )

@@ -27,7 +27,6 @@ models = Table(
     metadata,
     Column("pipeline", String, primary_key=True),
     Column("version", String, primary_key=True),
-    Column("state_format", String, nullable=False),
     Column("origin", String, nullable=False),
     Column("created", Double, nullable=False),
     Column("retired", Double),  # when it last stopped being live

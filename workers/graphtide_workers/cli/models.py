@@ -34,7 +34,6 @@ def list_models(
             "stored": datetime.fromtimestamp(model.created, UTC).isoformat(timespec="seconds"),
             "by": model.origin,
             "replaced": model.replaced or "",
-            "state_format": model.state_format,
         }
         for model in stored.all()
     ]
@@ -43,7 +42,7 @@ def list_models(
     elif as_json:
         print(*map(json.dumps, rows), sep="\n")
     else:
-        print_table([name.replace("_", " ") for name in rows[0]], [list(row.values()) for row in rows])
+        print_table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 @models.command("import")
@@ -75,8 +74,12 @@ def export(
 
 @models.command()
 def promote(version: Version, config: Config = None) -> None:
-    """Make a stored model live. Running shards switch to it and keep their state."""
-    _stored(config).promote(version)
+    """Make a stored model live, whatever it was trained on. Running shards switch and keep their state."""
+    from graphtide.store import Store
+    from graphtide_workers.control import promotion
+
+    store = Store(prepare_models(config))
+    promotion.promote(store, store.models.load(version))
     note(f"Model {version} is live.")
 
 

@@ -128,8 +128,6 @@ def _grown(current: Deployment, declared: Ontology | None, model: Model | None) 
 def _offer(store: Store, model: Model) -> None:
     live = store.models.live()
     assert live is not None
-    if model.state_format != store.models.load(live.version).state_format:
-        _refuse(f"Model {model.version} cannot use the state that the live model made", " --model FILE")
     if not store.models.add(model, "worker"):
         if live.version != model.version:
             log.info("The live model stays %s. To change it, run: graphtide models promote", live.version)
@@ -139,5 +137,5 @@ def _offer(store: Store, model: Model) -> None:
         store.models.promote(model.version)
 
 
-def _refuse(cause: str, options: str = "") -> NoReturn:
-    raise GraphtideError(f"{cause}. To make new state from the input topics, run: graphtide rebuild{options}")
+def _refuse(cause: str) -> NoReturn:
+    raise GraphtideError(f"{cause}. To make new state from the input topics, run: graphtide rebuild")

@@ -29,8 +29,8 @@ class Erasing:
         self.obeyed = erasure.number
         self.unheard += shard.count if shard.count > 1 else 0
         self.found = 0
-        for digest, entity in erasure.among(engine.entities_hashed_to):  # type: ignore[attr-defined]
-            engine.erase(entity)  # type: ignore[attr-defined]
+        for digest, entity in erasure.among(engine.entities_hashed_to):
+            engine.erase(entity)
             self.found += digest % shard.count == shard.index
         self.check(self.tainted)
 
