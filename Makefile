@@ -5,7 +5,7 @@ BOUNDED := tests/pipeline/state tests/pipeline/events tests/pipeline/test_engine
 	tests/pipeline/beliefs/test_belief_labels.py tests/pipeline/beliefs/test_trees.py \
 	tests/workers/test_ordering.py tests/workers/test_resends.py
 
-.PHONY: demo quick bounds test faults lint install
+.PHONY: demo quick bounds test faults upgrade lint install
 
 demo: install
 	$(BIN)/graphtide demo
@@ -25,6 +25,9 @@ bounds: install
 
 faults: install
 	$(BIN)/python -m tests.faults.run
+
+upgrade: install
+	$(BIN)/python -m tests.upgrade.run
 
 lint: install
 	$(BIN)/ruff check .

@@ -29,6 +29,7 @@ class Activity:
         self.alert_count = 0
         self.rates: dict[int, list[float]] = {}  # by shard, events per second at each digest
         self._status = status
+        self._erased: dict[int, int] = {}
         self._queue: deque[pa.RecordBatch] = deque(maxlen=BATCHES_QUEUED)
         self._counted: tuple[float, dict[int, int]] = (time.monotonic(), {})
 
@@ -41,11 +42,15 @@ class Activity:
 
     def digest(self) -> None:
         self._sample_rates()
+        erased = {number: shard.erased for number, shard in self._status.shards.items()}
         batches = [self._queue.popleft().select(READ_COLUMNS) for _ in range(len(self._queue))]
         if batches:
             predictions = pa.concat_batches(batches)
             self.accuracy.observe(predictions)
             self._keep_alerts(predictions)
+        if any(number > self._erased.get(shard, 0) for shard, number in erased.items()):
+            self.alerts = []  # they may name an erased entity
+        self._erased = erased
 
     def _sample_rates(self) -> None:
         (then, before), now = self._counted, time.monotonic()
