@@ -1,6 +1,7 @@
 """Imported by the process that workers are forked from, so that each starts with its kernels loaded."""
 
 import gc
+import inspect
 
 import torch
 
@@ -23,4 +24,5 @@ engine.replay(world().events.slice(300, 100))
 engine.answer(Query(Question.NEXT_NODE))
 Engine(model, shard=Shard(1, 2)).absorb(engine.summaries()[1])
 warm_up(model, Settings(), 2)
+inspect.stack()  # fills the cache of modules that Faust searches for each agent
 gc.freeze()

@@ -111,7 +111,7 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="graphtide-faults-"))
     print(f"The workers' logs are in {folder}", flush=True)
     with LocalPostgres() as postgres:
-        print(run_faults(postgres, folder, options.seed, choose, workers=3, shards=4, brokers=3))
+        print(run_faults(postgres, folder, options.seed, choose, workers=3, shards=3, brokers=3))
 
 
 if __name__ == "__main__":
