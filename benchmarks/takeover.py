@@ -28,7 +28,7 @@ class TakingOver(Engine):
     """Runs one model for the first `rows` rows, and then another."""
 
     def __init__(self, before: Model, after: Model, rows: int) -> None:
-        super().__init__(before, Outputs(next_partners=0, next_time=False))
+        super().__init__(before, Outputs(next_partners=0, next_time=False, risk_reasons_above=1))
         self.after = after
         self.rows_left = rows
 

@@ -12,18 +12,20 @@ import torch
 from graphtide.beliefs import mirrors as belief_mirrors
 from graphtide.beliefs.columns import GROUP
 from graphtide.beliefs.engine import BeliefEngine, MemberReadings, rows_a_run, targets_of
+from graphtide.beliefs.model import keeper_of_facts
 from graphtide.beliefs.takeover import recount
+from graphtide.config.model_file import ModelError
 from graphtide.config.options import Capacity, Outputs, Shard
 from graphtide.events import stream
 from graphtide.events.forecasts import shortlist_size
 from graphtide.events.probe import Probe
 from graphtide.features.paths import Paths
 from graphtide.model import Model
-from graphtide.model_file import ModelError
 from graphtide.queries import answer
 from graphtide.state import erasure, eviction, mirrors, resharding, snapshots
 from graphtide.state.admission import Admitted, admit
 from graphtide.state.state import Reader, State
+from graphtide.state.trial import on_trial
 from graphtide.state.walk import Observations
 from graphtide.tables.columns import Arrays
 from graphtide.upgrades.state import load_old_snapshot, upgraded_summaries
@@ -98,29 +100,44 @@ class Engine:
         """Apply a batch a piece at a time, and yield what the two models read instead of predictions."""
         for admitted in self._admitted(batch):
             seen = stream.observe(self.model.network, self.state, self._paths, admitted)
+            self._keep_facts(admitted)
             yield admitted, seen, self.beliefs.observe(admitted) if self.beliefs else None
 
     @torch.inference_mode()
     def _process(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        predictions = []
-        for admitted in self._admitted(batch):
-            rows, columns = stream.predict(
-                self.model.network, self.state, self._paths, admitted, self.outputs
-            )
-            beliefs = self.beliefs.follow(admitted) if self.beliefs else None
-            if len(rows):
-                no_beliefs = stream.empty_lists("beliefs", len(rows))
-                columns["beliefs"] = no_beliefs if beliefs is None else beliefs.take(rows)
-                columns["model_version"] = pa.repeat(self.model.version, len(rows))
-                predictions.append(pa.RecordBatch.from_pydict(columns, PREDICTIONS))
+        predictions = [self._predict(admitted) for admitted in self._admitted(batch)]
         return predictions[0] if len(predictions) == 1 else pa.concat_batches([_NO_PREDICTIONS, *predictions])
+
+    @torch.inference_mode()
+    def what_if(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """What `process` would give for a few events. Changes no state."""
+        if not len(batch):
+            return _NO_PREDICTIONS
+        with on_trial(self.state, batch) as admitted:
+            return self._predict(admitted)
+
+    def _predict(self, admitted: Admitted) -> pa.RecordBatch:
+        rows, columns = stream.predict(self.model.network, self.state, self._paths, admitted, self.outputs)
+        self._keep_facts(admitted)
+        beliefs = self.beliefs.follow(admitted, self.outputs.risk_reasons_above) if self.beliefs else None
+        if not len(rows):
+            return _NO_PREDICTIONS
+        columns["beliefs"] = (
+            stream.empty_lists("beliefs", len(rows)) if beliefs is None else beliefs.take(rows)
+        )
+        columns["model_version"] = pa.repeat(self.model.version, len(rows))
+        return pa.RecordBatch.from_pydict(columns, PREDICTIONS)
 
     @torch.inference_mode()
     def _replay(self, batch: pa.RecordBatch) -> None:
         for admitted in self._admitted(batch):
             stream.replay(self.model.network, self.state, self._paths, admitted)
-            if self.beliefs:
-                self.beliefs.follow_silently(admitted)
+            if self._follower:
+                self._follower.follow_silently(admitted)
+
+    def _keep_facts(self, admitted: Admitted) -> None:
+        if self._follower and not self.beliefs:
+            self._follower.follow_silently(admitted)
 
     def _admitted(self, batch: pa.RecordBatch) -> Iterator[Admitted]:
         events = rows_a_run(self.model.beliefs) if self.model.beliefs else _MOST_EVENTS
@@ -132,8 +149,8 @@ class Engine:
             yield admitted
 
     def _farewell(self, slots: np.ndarray) -> None:
-        if self.beliefs:
-            self.beliefs.view.forget(slots)
+        if self._follower:
+            self._follower.view.forget(slots)
 
     @property
     def probe(self) -> Probe:
@@ -141,7 +158,7 @@ class Engine:
 
     def answer(self, query: Query) -> Answer:
         """Changes no state."""
-        if self.beliefs and query.question == Question.BELIEF:
+        if self.beliefs and query.question in (Question.BELIEF, Question.RISKIEST):
             return replace(self.beliefs.answer(query), model_version=self.model.version)
         return answer(query, self.probe, self.model.version)
 
@@ -149,7 +166,9 @@ class Engine:
         """Carry on with any other model. It keeps the facts, and what weights of its own lineage learned."""
         self.model = model
         self.state.take_over(_reader(model))
-        self.beliefs = BeliefEngine(model.beliefs, state=self.state) if model.beliefs else None
+        followed = model.beliefs or keeper_of_facts(model.ontology, model.design.layout.encoding)
+        self._follower = BeliefEngine(followed, state=self.state) if followed else None
+        self.beliefs = self._follower if model.beliefs else None
 
     @contextmanager
     def lent_to(self, model: Model) -> Iterator["Engine"]:
@@ -159,7 +178,7 @@ class Engine:
 
     def summaries(self) -> dict[int, bytes]:
         """News of this shard's entities since the last call, for each other shard. Changes no state."""
-        beliefs = belief_mirrors.collect(self.state) if self.beliefs else {}
+        beliefs = belief_mirrors.collect(self.state) if self._follower else {}
         return mirrors.bundle(graph=self._outbox.collect(), beliefs=beliefs)
 
     def absorb(self, payload: bytes) -> None:
@@ -168,8 +187,8 @@ class Engine:
         before = self.state.nodes.size
         if "graph" in parts:
             mirrors.absorb(self.state, upgraded_summaries(self.state, "graph", parts["graph"]))
-        if self.beliefs and GROUP in parts:
-            belief_mirrors.absorb(self.beliefs.view, upgraded_summaries(self.state, GROUP, parts[GROUP]))
+        if self._follower and GROUP in parts:
+            belief_mirrors.absorb(self._follower.view, upgraded_summaries(self.state, GROUP, parts[GROUP]))
         eviction.spend(self.state, self.state.nodes.size - before, self._farewell)
 
     def erase(self, entity: Entity) -> list[Entity]:
@@ -226,8 +245,8 @@ class Engine:
         ]
         engine = cls(model, outputs, capacity, shard)
         resharding.join(engine.state, [part.state for part in parts])
-        if engine.beliefs:
-            recount(engine.beliefs.view)
+        if engine._follower:
+            recount(engine._follower.view)
             belief_mirrors.reassign(engine.state)
         resharding.cut(engine.state, engine._farewell)
         return engine

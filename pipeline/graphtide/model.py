@@ -11,12 +11,12 @@ import torch
 from torch import nn
 
 from graphtide.beliefs.model import BeliefModel, untrained
+from graphtide.config.model_file import FORMAT, HEADER, ModelError, opened, read_model
 from graphtide.config.ontology import Ontology
 from graphtide.events.design import Design
 from graphtide.events.inputs import feature_names
 from graphtide.events.network import Network
 from graphtide.features.layout import Layout
-from graphtide.model_file import FORMAT, HEADER, ModelError, opened, read_model
 from graphtide.upgrades.models import upgraded_model
 
 

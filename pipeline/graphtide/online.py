@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphtide.config.model_file import ModelError
 from graphtide.config.ontology import Ontology
 from graphtide.config.options import Capacity
 from graphtide.engine import Engine
 from graphtide.events.network import Network
 from graphtide.model import Model
-from graphtide.model_file import ModelError
 from graphtide.tables.arrow import entity_names, entity_of, name_of, to_numpy
 from graphtide.tables.names import digests
 from graphtide.training import TrainingError, TrainingSettings, held_out_loss, train

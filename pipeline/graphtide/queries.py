@@ -310,6 +310,8 @@ class Inquiry:
             "this model has no beliefs: declare a target in the ontology and train with labels"
         )
 
+    riskiest = belief
+
 
 _ANSWERS: dict[Question, Callable[[Inquiry], Fields]] = {
     question: getattr(Inquiry, question) for question in Question

@@ -46,6 +46,8 @@ BELIEF = pa.struct(
         ("label", pa.string()),  # the likeliest class; null for a numeric target
         ("value", pa.float32()),  # that class's probability, or the number
         ("classes", pa.list_(pa.struct([("label", pa.string()), ("probability", pa.float32())]))),
+        ("risk", pa.float32()),  # with two classes, the probability of the declared or the rarer one
+        ("reasons", pa.list_(pa.string())),  # for a high risk
     ]
 )
 

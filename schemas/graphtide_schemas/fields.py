@@ -222,11 +222,14 @@ def _read_answer(fields: Fields) -> Answer:
 
 def _belief(belief: Belief) -> Fields:
     classes = [{"label": label, "probability": each} for label, each in belief.classes.items()]
-    return belief._asdict() | {"classes": classes}
+    return belief._asdict() | {"classes": classes, "reasons": list(belief.reasons)}
 
 
 def _read_belief(fields: Fields) -> Belief:
-    typed: Fields = {"classes": {each["label"]: each["probability"] for each in fields["classes"]}}
+    typed: Fields = {
+        "classes": {each["label"]: each["probability"] for each in fields["classes"]},
+        "reasons": tuple(fields["reasons"]),
+    }
     return Belief(**fields | typed)
 
 

@@ -24,6 +24,7 @@ class Question(StrEnum):
     EMBEDDING = "embedding"
     BELIEF = "belief"
     NEIGHBOURS = "neighbours"
+    RISKIEST = "riskiest"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Query:
     top: int = 10
     horizon: float | None = None  # seconds
     query_id: str = ""
+    entity_type: str = ""  # of those that `riskiest` ranks
 
     def __init__(
         self,
@@ -49,6 +51,7 @@ class Query:
         top: int = 10,
         horizon: float | None = None,
         query_id: str = "",
+        entity_type: str = "",
     ) -> None:
         """A bare id names an entity of the default type, and `time` may be a datetime with a zone."""
         if isinstance(time, datetime):
@@ -65,6 +68,7 @@ class Query:
             top=top,
             horizon=horizon,
             query_id=query_id,
+            entity_type=entity_type,
         )
 
 

@@ -107,6 +107,8 @@ class Belief(NamedTuple):
     label: str | None  # the likeliest class; None for a numeric target
     value: float  # that class's probability, or the number
     classes: dict[str, float]
+    risk: float | None = None  # with two classes, the probability of the declared or the rarer one
+    reasons: tuple[str, ...] = ()  # for a high risk
 
 
 @dataclass(slots=True)

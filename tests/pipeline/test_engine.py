@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from graphtide.config.model_file import ModelError
 from graphtide.config.options import Capacity, Outputs
 from graphtide.engine import Engine
 from graphtide.model import Model
-from graphtide.model_file import ModelError
 from graphtide.state.eviction import GraphFull
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Entity, Kind

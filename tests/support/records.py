@@ -68,7 +68,19 @@ predictions = st.builds(
     _tuples(_texts),
     _tuples(st.builds(Partner, _types, _ids, _floats)),
     st.none() | st.builds(NextTime, _floats, _floats, _floats, _floats),
-    _tuples(st.builds(Belief, _types, _ids, _ids, st.none() | _ids, _floats, st.dictionaries(_ids, _floats))),
+    _tuples(
+        st.builds(
+            Belief,
+            _types,
+            _ids,
+            _ids,
+            st.none() | _ids,
+            _floats,
+            st.dictionaries(_ids, _floats),
+            st.none() | _floats,
+            _tuples(_ids),
+        )
+    ),
     _tuples(_texts),
     _tuples(_tuples(_floats)),
 )

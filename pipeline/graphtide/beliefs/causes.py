@@ -13,6 +13,7 @@ import torch
 from graphtide.beliefs.activity import write_profiles
 from graphtide.beliefs.layout import ANY, NONE
 from graphtide.beliefs.model import BeliefModel
+from graphtide.beliefs.reasons import Explainer
 from graphtide.beliefs.rules import RECENT
 from graphtide.beliefs.state import BeliefView
 from graphtide.tables.arrow import entity_of, name_of
@@ -45,7 +46,10 @@ def answer_belief(model: BeliefModel, view: BeliefView, query: Query) -> Answer:
     slot = int(view.state.names.find([name_of(entity)])[0])
     known = slot != ABSENT and view.state.entities["known"][slot]
     actual = _inputs(model, view, slot) if known else _blank(model, view)
-    causes = [*_labels(view, slot, actual), *_interactions(view, slot, actual)] if known and query.top else []
+    causes = []
+    if known and query.top:
+        attributes = _attributes(Explainer(model, fitting.index(True)), actual)
+        causes = [*attributes, *_labels(view, slot, actual), *_interactions(view, slot, actual)]
     stacked = (np.stack(part) for part in zip(actual, *(inputs for _, inputs in causes), strict=True))
     outputs = estimator(*map(torch.from_numpy, stacked)).numpy()
     best = int(outputs[0].argmax())
@@ -85,6 +89,15 @@ def _linked(view: BeliefView, slot: int) -> np.ndarray:
         links = view.lasting.links[row, : view.lasting.degree[row]]
         lives = view.lasting.link_lives[row, : len(links)]
     return links[(links != 0) & (view.lasting.life[links] == lives)]
+
+
+def _attributes(explainer: Explainer, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:
+    """Its own attributes, each with the inputs that a usual value would give."""
+    for factor in explainer.attributes:
+        reading = actual.reading.copy()
+        factor.take_away(reading[None])
+        if not np.array_equal(reading, actual.reading):
+            yield Ranked(0.0, name=factor.words(actual.reading)), actual._replace(reading=reading)
 
 
 def _labels(view: BeliefView, slot: int, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:

@@ -14,8 +14,9 @@ from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.model import BeliefModel
 from graphtide.beliefs.output import BeliefLists
 from graphtide.beliefs.propagation import propagate
+from graphtide.beliefs.ranking import answer_riskiest
 from graphtide.beliefs.takeover import take_over
-from graphtide.config.options import Capacity, Shard
+from graphtide.config.options import Capacity, Outputs, Shard
 from graphtide.features.layout import Layout
 from graphtide.features.paths import Paths
 from graphtide.state.admission import Admitted, admit
@@ -24,7 +25,7 @@ from graphtide.state.state import Reader, State
 from graphtide.state.walk import walk_without_embeddings
 from graphtide_schemas.columns import BELIEF
 from graphtide_schemas.kinds import Kind
-from graphtide_schemas.queries import Answer, Query
+from graphtide_schemas.queries import Answer, Query, Question
 
 _LABEL_FAULTS = {
     "ignored_labels": "fit no target and class of the model. They wait for one that has them",
@@ -74,19 +75,23 @@ class BeliefEngine:
     def switch(self, model: BeliefModel) -> None:
         """Any model can take over."""
         self.model = model
-        self.state.reader = self.state.reader._replace(targets=targets_of(model))
+        self.state.reader = self.state.reader._replace(targets=targets_of(model), keeps_transients=True)
         self.view = take_over(model, self.state)
         self._has_head = np.isin(
             np.arange(len(model.layout.types) + 1), [each.type for each in model.layout.heads]
         )
         self._lists = BeliefLists(model)
 
-    def process(self, batch: pa.RecordBatch) -> pa.ListArray:
+    def process(
+        self, batch: pa.RecordBatch, reasons_above: float = Outputs.risk_reasons_above
+    ) -> pa.ListArray:
         """For each row that is not a label, its participants' beliefs just after it.
 
         Empty for a node's deletion, and for a row whose anchor another shard owns.
         """
-        lists = [self.follow(admitted) for admitted in self.walked(batch, rows_a_run(self.model))]
+        lists = [
+            self.follow(admitted, reasons_above) for admitted in self.walked(batch, rows_a_run(self.model))
+        ]
         return pa.concat_arrays(lists) if lists else pa.array([], pa.list_(BELIEF))
 
     def replay(self, batch: pa.RecordBatch) -> None:
@@ -101,11 +106,13 @@ class BeliefEngine:
             yield admitted
 
     @torch.no_grad()
-    def follow(self, admitted: Admitted) -> pa.ListArray:
+    def follow(self, admitted: Admitted, reasons_above: float = Outputs.risk_reasons_above) -> pa.ListArray:
         """Applies rows that have been walked. Returns what `process` does."""
         frame = self._frame(admitted)
         wanted = self._reported(admitted, frame)
-        return self._lists.build(self.model, admitted.batch, frame, wanted, *self._apply(frame, wanted))
+        return self._lists.build(
+            self.model, admitted.batch, frame, wanted, *self._apply(frame, wanted), reasons_above
+        )
 
     @torch.no_grad()
     def observe(self, admitted: Admitted) -> MemberReadings:
@@ -147,4 +154,5 @@ class BeliefEngine:
 
     def answer(self, query: Query) -> Answer:
         """The caller fills in `model_version`."""
-        return answer_belief(self.model, self.view, query)
+        answer = answer_riskiest if query.question == Question.RISKIEST else answer_belief
+        return answer(self.model, self.view, query)

@@ -48,6 +48,7 @@ class HeadFit:
         share = (np.bincount(self._kind, examples.weight, self._classes) + 1) / (
             examples.weight.sum() + self._classes
         )
+        self._share = share
         emphasis = share**-0.5
         weight = examples.weight * emphasis[self._kind]
         self.weight = torch.from_numpy((weight / weight.mean()).astype(np.float32))
@@ -81,6 +82,7 @@ class HeadFit:
         estimator, first = self.estimator, self.states.shape[1]
         if estimator.trained:
             return
+        estimator.shares[:] = torch.from_numpy(self._share)
         readings = self.readings[:, : estimator.readings].numpy()
         spread = readings.std(0, np.float64)
         estimator.center[first:] = torch.from_numpy(readings.mean(0, np.float64))

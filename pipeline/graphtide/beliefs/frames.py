@@ -32,6 +32,7 @@ class Frame(NamedTuple):
     leads: np.ndarray  # [rows]: how many members, the first ones, are alone in their role
     values: np.ndarray  # [rows, attribute columns]
     present: np.ndarray
+    has_unknown: np.ndarray  # [rows]: an attribute that the model has no column for
     target: np.ndarray  # [rows]: a label's, or NONE
     label: np.ndarray  # [rows]: a class's number or a number; NaN withdraws
     row: np.ndarray  # [members]
@@ -53,6 +54,7 @@ class Frame(NamedTuple):
             leads=zeros,
             values=np.zeros((rows, 0), np.float32),
             present=np.zeros((rows, 0), bool),
+            has_unknown=np.zeros(rows, bool),
             target=np.full(rows, NONE),
             label=np.full(rows, np.nan, np.float32),
             row=np.arange(rows),
@@ -101,6 +103,7 @@ class Framer:
             for column in range(encoder.width)
         ]
         self.column_names = (*self._encoding.column_names, *hashed, *of_plugins)
+        self.known_numbers = self._encoding.numbers
         self.units = (*self._encoding.units, *[(0.0, 1.0)] * len(hashed + of_plugins))
         self.columns += [name for name, encoder in self._encoders.items() for _ in range(encoder.width)]
 
@@ -115,7 +118,7 @@ class Framer:
         seat = self._seats[positions(batch["relation"], self._relations)[row], role, types]
         origin, leads = _canonical_order(row, role, members, len(batch))
         is_label = rows.kind == Kind.LABEL
-        values, present = self._attributes(admitted, np.flatnonzero(~is_label))
+        values, present, has_unknown = self._attributes(admitted, np.flatnonzero(~is_label))
         target = np.full(len(batch), NONE)
         label = np.full(len(batch), np.nan, np.float32)
         if is_label.any():
@@ -129,6 +132,7 @@ class Framer:
             leads=leads,
             values=values,
             present=present,
+            has_unknown=has_unknown,
             target=target,
             label=label,
             row=row,
@@ -138,14 +142,14 @@ class Framer:
             origin=origin,
         )
 
-    def _attributes(self, admitted: Admitted, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For every row of the batch. `rows` are its events."""
+    def _attributes(self, admitted: Admitted, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A Frame's `values`, `present` and `has_unknown`. `rows` are its events."""
         values = np.zeros((len(admitted.batch), len(self.columns)), np.float32)
         present = np.zeros(values.shape, bool)
-        if not self.columns:
-            return values, present
+        has_unknown = np.zeros(len(values), bool)
         attributes = admitted.event_batch["attributes"]
         encoded = self._encoding.encode(attributes)
+        has_unknown[rows] = encoded.unknown
         known = encoded[:2] if self._layout.encoding else (encoded.spare, encoded.spare != 0)
         first = known[0].shape[1]
         values[rows, :first], present[rows, :first] = known
@@ -158,7 +162,7 @@ class Framer:
                 if chosen.any() and self._sorts.get(name, sort) == sort:
                     values[owner[chosen], columns] = encoder(flat.field(sort).filter(chosen))
                     present[owner[chosen], columns] = True
-        return values, present
+        return values, present, has_unknown
 
     def _labels(
         self, labels: Labels, types: np.ndarray, stored_targets: tuple[str, ...]

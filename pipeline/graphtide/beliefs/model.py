@@ -14,8 +14,10 @@ from graphtide.beliefs.layout import NONE, BeliefLayout, places
 from graphtide.beliefs.readings import evidence_columns
 from graphtide.beliefs.rules import Rules
 from graphtide.beliefs.trees import Trees
-from graphtide.config.beliefs import BeliefError
+from graphtide.config.beliefs import BeliefError, Plugins
+from graphtide.config.classes import harmless_class
 from graphtide.config.ontology import Ontology, describe
+from graphtide.features.attributes import Encoding
 
 SETTING = 3  # the time of day and the number of participants, which every environment includes
 _MAX_DEVIATIONS = 10.0
@@ -34,6 +36,7 @@ class Estimator(nn.Module):
     trained: Tensor
     timely: Tensor
     evidence: Tensor
+    shares: Tensor
 
     def __init__(self, readout: Any, states: int, readings: int, evidence: np.ndarray, trees: bool) -> None:
         super().__init__()
@@ -50,6 +53,11 @@ class Estimator(nn.Module):
         self.register_buffer("offset", torch.zeros(outputs))
         self.register_buffer("units", torch.tensor([0.0, 1.0]))  # a numeric target's mean and deviation
         self.register_buffer("trained", torch.zeros(()))  # the most labelled entities that it learned from
+        self.register_buffer("shares", torch.zeros(outputs))  # each class's, among those, when first trained
+
+    def _load_from_state_dict(self, stored: Any, prefix: str, *arguments: Any) -> None:
+        stored.setdefault(f"{prefix}shares", torch.zeros_like(self.shares))
+        super()._load_from_state_dict(stored, prefix, *arguments)
 
     @property
     def numeric(self) -> bool:
@@ -134,6 +142,19 @@ class BeliefModel(nn.Module):
         last_hop = torch.from_numpy(extrinsic[:, -1:, :, :width])
         return torch.cat([torch.from_numpy(intrinsic[:, :width]), last_hop.flatten(1)], 1)
 
+    def risk_class(self, target: int) -> int | None:
+        """Of two classes: the declared one, else the one not named as harmless, the rarer, or the second."""
+        declared = self.layout.targets[target][1]
+        classes = declared.classes
+        if len(classes) != 2:
+            return None
+        if declared.risk is not None:
+            return classes.index(declared.risk)
+        if (harmless := harmless_class(classes)) is not None:
+            return 1 - classes.index(harmless)
+        shares = self.estimators[[head.target for head in self.layout.heads].index(target)].shares
+        return int(shares[1] <= shares[0])
+
     def spec(self) -> dict[str, Any]:
         """Everything but the weights, as JSON."""
         return self.layout.model_dump(mode="json")
@@ -149,6 +170,16 @@ class BeliefModel(nn.Module):
         model = type(self)(self.layout)
         model.load_state_dict(self.state_dict())
         return model
+
+
+def keeper_of_facts(ontology: Ontology, encoding: Encoding) -> BeliefModel | None:
+    """With transient entities and no target yet, this keeps what a first target's labels will need."""
+    if ontology.targets or not any(map(ontology.is_transient, ontology.entities)):
+        return None
+    layout = BeliefLayout.declared(ontology, "intrinsic")
+    return BeliefModel(
+        layout.model_copy(update={"encoding": encoding, "plugins": Plugins(), "width": 1, "time": "markov"})
+    )
 
 
 def untrained(ontology: Ontology) -> BeliefModel | None:

@@ -12,16 +12,22 @@ from graphtide.beliefs.activity import COUNT, EVER, NOVELTY, RECENTLY
 from graphtide.beliefs.columns import Entities, Lasting
 from graphtide.beliefs.counts import BY_CONTACTS, BY_COUNTERPARTS, add_vote, lasting_row, link_at, link_count
 from graphtide.beliefs.layout import NONE
-from graphtide.beliefs.rules import CHANNELS, FIXED_MARKS, MARKS_A_NUMBER, Rules
+from graphtide.beliefs.rules import CHANNELS, FIXED_MARKS, MARKS_A_NUMBER, SPANS, Rules
 from graphtide.compiled.kernels import inner
 
 _ROUNDING = 1e-9  # all that can be left of a vote once it is taken back
+TOTAL_SCALE = 1e4  # so that small totals outlast the logarithm
 _NOTHING = 1e-7  # so that a share fades in from no votes
 
 
 def scratch_for(rules: Rules) -> tuple[np.ndarray, np.ndarray]:
     """Zeros for each block's counts and weights, which `read` leaves so, and room for a counterpart's."""
     return np.zeros((rules.groups + 2, CHANNELS, rules.columns[-1])), np.zeros((rules.groups + 1, CHANNELS))
+
+
+def novelty_column(rules: Rules) -> int:
+    """Where a profile has the logarithm of one more than the number of counterparts."""
+    return SPANS * rules.marks
 
 
 def profile_columns(rules: Rules) -> np.ndarray:
@@ -129,7 +135,7 @@ def _write_shares(rules: Rules, counts: np.ndarray, weights: np.ndarray, shares:
             first = rules.columns[target]
             total, counts[channel, first] = counts[channel, first], 0
             if total > 0:
-                shares[base + first] = math.log(1 + 1e4 * total / (weights[channel] or 1.0))
+                shares[base + first] = math.log(1 + TOTAL_SCALE * total / (weights[channel] or 1.0))
             for column in range(first + 1, rules.columns[target + 1]):
                 share, counts[channel, column] = counts[channel, column] / (total + _NOTHING), 0
                 if total > 0:

@@ -65,7 +65,7 @@ class Rules(NamedTuple):
             owns=_owned_columns(layout, framer.columns),
             numbers=np.array(framer.numbers, np.int64),
             columns=columns,
-            numeric=np.array([not target.classes for _, target in layout.targets]),
+            numeric=np.array([not target.classes for _, target in layout.targets], bool),
             lanes=max(int(lane.max()) + 1, 1),
             places=place_count,
             groups=groups,

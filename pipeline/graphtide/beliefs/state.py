@@ -12,6 +12,7 @@ from graphtide.beliefs.layout import MEETINGS, NONE
 from graphtide.beliefs.model import BeliefModel
 from graphtide.beliefs.propagation import Trace
 from graphtide.beliefs.readings import scratch_for
+from graphtide.beliefs.spare_numbers import note_spare_numbers
 from graphtide.state.admission import Admitted
 from graphtide.state.labels import stored_targets
 from graphtide.state.state import State
@@ -51,6 +52,7 @@ class BeliefView:
         self.entities.unsaved[frame.slot[held]] = True
         ignored = (frame.kind == Kind.LABEL) & (frame.target == NONE)
         frame.slot[(ignored | ~admitted.rows.concerns)[frame.row]] = NONE
+        note_spare_numbers(self.state, frame, admitted.batch, self.framer.known_numbers)
         self.state.count("ignored_labels", int(np.count_nonzero(ignored & admitted.rows.owned)))
         self.state.stream[FOLLOWED.name][:] = self.state.total("rows")
         return frame

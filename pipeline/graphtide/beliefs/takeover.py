@@ -1,9 +1,11 @@
 """A belief model takes over a state: it declares its columns, and restates the facts in its own terms."""
 
 import json
+from itertools import pairwise
 
 import numpy as np
 
+from graphtide.beliefs import spare_numbers
 from graphtide.beliefs.activity import COUNT, EVER, RECENTLY, write_profiles
 from graphtide.beliefs.columns import FOLLOWED, PREFIX, MarksBasis, entity_columns, node_columns
 from graphtide.beliefs.frames import Frame, label_values, positions
@@ -19,10 +21,10 @@ def take_over(model: BeliefModel, state: State) -> BeliefView:
     """The state's reader must already name the model's targets."""
     view = BeliefView(model, state)
     add_targets(state, [name for name, _ in model.layout.targets])
-    state.declare(state.stream, [FOLLOWED])
+    state.declare(state.stream, [FOLLOWED, spare_numbers.NAMES])
     shape = (model.layout, model.framer, model.rules)
     of_entities = state.declare(state.entities, entity_columns(*shape, model.state_widths))
-    of_nodes = state.declare(state.nodes, node_columns(*shape))
+    of_nodes = state.declare(state.nodes, [*node_columns(*shape), spare_numbers.SUMS])
     has_missed_rows = state.stream[FOLLOWED.name][0] != state.total("rows")
 
     if has_missed_rows or PREFIX + "type" in of_entities:
@@ -54,8 +56,8 @@ def recount(view: BeliefView) -> None:
     ):
         table[PREFIX + name][:] = 0
     view.forget(np.flatnonzero(~state.entities["known"] & (state.entities["touched"] != 0)))
-    for number, columns in enumerate(np.split(held, view.rules.columns[1:-1], axis=1)):
-        slots, values = _given_labels(view, number, columns)
+    for number, (first, end) in enumerate(pairwise(view.rules.columns)):
+        slots, values = _given_labels(view, number, held[:, first:end])
         frame = Frame.of_one_kind(Kind.LABEL, slots)
         view.advance(frame._replace(target=np.full(len(slots), number), label=values))
 
@@ -102,7 +104,35 @@ def _restate_activity(view: BeliefView, basis: MarksBasis, changes: Changes) -> 
     ages = nodes[PREFIX + "clock"] - nodes[PREFIX + "born"]
     before, after = (-each.scales[1] * np.expm1(-(ages + 1) / each.scales[1]) for each in (earlier, basis))
     nodes[PREFIX + "activity"][:, RECENTLY] *= (after / before)[:, None]
+    _start_new_numbers(view, earlier, basis)
     write_profiles(view.rules, nodes[PREFIX + "activity"], ages, nodes[PREFIX + "profile"])
+
+
+def _start_new_numbers(view: BeliefView, earlier: MarksBasis, basis: MarksBasis) -> None:
+    """From their spare statistics, as if each entity's interactions had all been alike."""
+    activity = view.state.nodes[PREFIX + "activity"]
+    old_names = {name for name, _, _ in earlier.numbers}
+    seats = (
+        FIXED_MARKS
+        + MARKS_A_NUMBER * len(basis.numbers)
+        + (1 + len(basis.numbers)) * np.arange(view.rules.places)
+    )
+    for number, (name, centre, scale) in enumerate(basis.numbers):
+        if name in old_names:
+            continue
+        nodes, mean, square = spare_numbers.spare_moments(
+            view.state, view.framer.columns[view.rules.numbers[number]]
+        )
+        standard = (mean - centre) / scale
+        standard_square = (square - 2 * centre * mean + centre**2) / scale**2
+        usual = np.ones(
+            len(nodes)
+        )  # it was given every time, and surprised as much as a value does on average
+        marks = np.column_stack([usual, standard, standard_square, usual])
+        first = FIXED_MARKS + MARKS_A_NUMBER * number
+        activity[nodes, :, first : first + MARKS_A_NUMBER] = activity[nodes, :, COUNT, None] * marks[:, None]
+        for seat in seats:
+            activity[nodes, :, seat + 1 + number] = activity[nodes, :, seat] * standard[:, None]
 
 
 def _conversion(

@@ -28,6 +28,7 @@ _RUNS_A_PASS = 32
 _RATES = {"batch": 0.01, "event": 0.002}
 _CURVE_SAMPLE = 30_000
 _PIECE = 65_536
+_HIDDEN_SHARE = 0.02  # of each attribute's values
 _NO_CAP = Capacity(entities=2**31, pairs=2**31, transients=2**31)
 _STAGE = "Learning beliefs"
 
@@ -65,7 +66,7 @@ def train_beliefs(
     if _has_labels(events):
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.manual_seed(seed)
-            _Training(model, events, start, np.random.default_rng(seed)).run(
+            _Training(model, events, start, np.random.default_rng(seed), _HIDDEN_SHARE).run(
                 effort, progress or (lambda *_: None)
             )
     return model
@@ -88,9 +89,22 @@ def _has_labels(events: EventSource) -> bool:
     return any((piece["kind"].to_numpy() == Kind.LABEL).any() for piece in pieces)
 
 
+def _hide_attributes(model: BeliefModel, frame: Frame, share: float, random: np.random.Generator) -> None:
+    """A model that never saw an attribute missing would take it for its mean, which is seldom risky."""
+    names, attribute = np.unique(model.framer.columns, return_inverse=True)
+    hidden = (random.random((len(frame.kind), len(names))) < share)[:, attribute]
+    frame.values[hidden] = 0
+    frame.present[hidden] = False
+
+
 class _Training:
     def __init__(
-        self, model: BeliefModel, events: EventSource, start: BeliefEngine | None, random: np.random.Generator
+        self,
+        model: BeliefModel,
+        events: EventSource,
+        start: BeliefEngine | None,
+        random: np.random.Generator,
+        hidden: float = 0,
     ) -> None:
         self.model = model
         self.schedule = configured().schedule
@@ -102,6 +116,8 @@ class _Training:
                 1 if self.schedule == "event" else min(-(-len(events) // _RUNS_A_PASS), rows_a_run(model))
             )
             frames = list(self._frames(engine, events, max(length, 1), strict=start is None))
+            for frame in frames if hidden else ():
+                _hide_attributes(model, frame, hidden, random)
             self.fits = list(self._fits(frames, start.model if start else model, random))
             self._take_states(frames)
             self.runs = list(self._runs(frames)) if self.fits else []

@@ -24,10 +24,3 @@ def harmless_class(classes: Sequence[str]) -> str | None:
     """The one that is named as such: genuine, 0 or "not fraud"."""
     named = [each for each in classes if each.lower() in _HARMLESS or each.lower().startswith("not ")]
     return named[0] if len(named) == 1 else None
-
-
-def risk_class(classes: Sequence[str]) -> str | None:
-    """The second of two, unless that one is named as harmless."""
-    if len(classes) != 2:
-        return None
-    return classes[0] if harmless_class(classes) == classes[1] else classes[1]

@@ -58,6 +58,7 @@ class InteractionType(Declaration):
 class Target(Declaration):
     entity: str = DEFAULT_TYPE
     classes: tuple[str, ...] = ()  # empty: a number
+    risk: str | None = None  # the one of two classes that is the risk. Default: see BeliefModel.risk_class
 
 
 class Columns(Declaration):
@@ -131,18 +132,28 @@ class Ontology(Declaration):
                 yield f"targets.{name}: no entity type {target.entity!r} is declared"
             if len(target.classes) == 1 or len(set(target.classes)) < len(target.classes):
                 yield f"targets.{name}: give two or more distinct classes, or none for a number"
+            if target.risk is not None and (len(target.classes) != 2 or target.risk not in target.classes):
+                yield f"targets.{name}: the risk {target.risk!r} must be one of exactly two classes"
 
     def is_transient(self, entity_type: str) -> bool:
         return entity_type in self.entities and self.entities[entity_type].transient
 
     def attribute_sorts(self) -> dict[str, Sort]:
         """Every declared attribute, by name."""
+        return dict(self._attributes())
+
+    def _attributes(self) -> list[tuple[str, Sort]]:
         owners: list[EntityType | InteractionType | Columns] = [
             *self.entities.values(),
             *self.interactions.values(),
             self.columns,
         ]
-        return {name: sort for owner in owners for name, sort in owner.attributes.items()}
+        return [each for owner in owners for each in owner.attributes.items()]
+
+    def declared_numbers(self) -> tuple[str, ...]:
+        """The attributes that are declared as numbers, and nowhere as anything else."""
+        others = {name for name, sort in self._attributes() if sort != "number"}
+        return tuple(name for name in self.attribute_sorts() if name not in others)
 
     def anchor_first(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Moves each interaction's anchor to the front of its participants. The others keep their order."""
@@ -185,7 +196,7 @@ def _changes(before: Any, after: Any, path: tuple[str, ...]) -> Iterator[str]:
                 yield from _changes(value, after[key], (*path, key))
             else:
                 yield f"{'.'.join((*path, key))} was removed"
-    elif before != after and not _extends(before, after, path[-1]):
+    elif before != after and path[-1] != "risk" and not _extends(before, after, path[-1]):
         yield f"{'.'.join(path)} changed from {before!r} to {after!r}"
 
 

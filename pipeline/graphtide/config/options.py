@@ -16,6 +16,7 @@ class Outputs:
     next_time: bool = True
     embeddings: bool = False
     reasons_above: float = 0.99
+    risk_reasons_above: float = 0.5
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,8 @@ class Settings(Section):
     def _outputs_in_range(cls, outputs: Outputs) -> Outputs:
         if not (0 <= outputs.next_partners <= 1000 and 0 <= outputs.reasons_above <= 1):
             raise ValueError("next_partners must be from 0 to 1000, and reasons_above from 0 to 1")
+        if not 0 <= outputs.risk_reasons_above <= 1:
+            raise ValueError("risk_reasons_above must be from 0 to 1")
         return outputs
 
     @field_validator("capacity")

@@ -1,25 +1,20 @@
 """The belief measures, beside label propagation and a model that sees only an entity's own attributes."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from scipy import sparse
-from sklearn.metrics import average_precision_score, f1_score
+from sklearn.metrics import f1_score
 
 from graphtide.beliefs import BeliefEngine, BeliefModel, train_beliefs
-from graphtide.beliefs.frames import label_values
-from graphtide.beliefs.layout import MEETINGS
-from graphtide.config.ontology import Ontology, Target
+from graphtide.config.ontology import Ontology
 from graphtide.config.options import Report
+from graphtide.evaluation.labelled import LabelledStream, TargetLabels
 from graphtide.evaluation.results import Calibration, Estimate, Measure, area_under_curve, reliability
+from graphtide.evaluation.risk import RiskProtocol, Trainer, as_it_happens
 from graphtide.evaluation.timeline import CannotEvaluate
-from graphtide.state.labels import as_texts, text_codes
-from graphtide.tables.arrow import entity_names, entity_of, flattened, to_numpy
-from graphtide.tables.names import Vocabulary
+from graphtide.tables.arrow import entity_of
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Query, Question
@@ -27,10 +22,8 @@ from graphtide_schemas.queries import Query, Question
 RUNS = 5
 _STUDENT_95 = 2.776  # for the mean of five runs
 _PROPAGATION_ROUNDS = 30
-_RESAMPLES = 50
 _STAGE = "Measuring beliefs"
 
-Trainer = Callable[..., BeliefModel | None]
 Results = list[Measure | Calibration]
 
 
@@ -40,6 +33,9 @@ def evaluate_beliefs(
     *,
     label_delay: float = 0,
     history: int = 0,
+    effort: float = 1.0,
+    budget: float | None = None,
+    model: BeliefModel | None = None,
     test_from: int | None = None,
     label_order: np.ndarray | None = None,
     preset: str = "full",
@@ -52,16 +48,19 @@ def evaluate_beliefs(
     `test_from` on (by default the last 15% of events). Anything else gets the five runs, which test no
     entity that is seen only in the first `history` rows.
     `label_order` is each label row's position in its file, which decides the runs; by default, the stream's.
+    `budget` is how many a team can review a day. A given `model` is measured only as it happens.
     """
-    stream, results = _Stream(events.slice(0, len(events)), label_order), []
-    train = partial(train_beliefs, ontology=ontology, seed=seed, preset=preset)
+    stream, results = LabelledStream(events.slice(0, len(events)), ontology, label_order), []
+    train = partial(train_beliefs, ontology=ontology, seed=seed, preset=preset, effort=effort)
     report = progress or (lambda *_: None)
     labelled = [each for name in ontology.targets if len((each := stream.labels(name, ontology)).entity)]
     for labels in labelled:
         found = None
         is_event = ontology.is_transient(labels.target.entity)
         if (label_delay or (is_event and stream.comes_late(labels))) and len(labels.target.classes) == 2:
-            found = _as_it_happens(stream, labels, train, test_from, report)
+            found = as_it_happens(stream, labels, train, RiskProtocol(test_from, budget, model), report)
+        if found is None and model:
+            continue  # it has learned from the labels that the five runs would hide
         for result in found or _five_runs(stream, labels, train, history, report):
             if len(labelled) > 1 and isinstance(result, Measure):
                 result = replace(result, name=f"{result.name}_{labels.name}")
@@ -69,58 +68,9 @@ def evaluate_beliefs(
     return results
 
 
-@dataclass(frozen=True)
-class _Labels:
-    """One target's label rows, and each entity's last label, in the order of the labels' file."""
-
-    name: str
-    target: Target
-    rows: np.ndarray
-    entity: np.ndarray
-    value: np.ndarray
-    time: np.ndarray
-
-
-class _Stream:
-    def __init__(self, batch: pa.RecordBatch, label_order: np.ndarray | None) -> None:
-        self.batch, self.names = batch, Vocabulary()
-        self.kinds, self.times = batch["kind"].to_numpy(), batch["time"].to_numpy()
-        offsets, members = flattened(batch["participants"])
-        self.row = np.repeat(np.arange(len(batch)), np.diff(offsets))
-        self.entity = self.names.intern(entity_names(members))
-        self.anchor = self.entity[offsets[:-1]]
-        self._order = np.arange(len(batch))
-        if label_order is not None:
-            self._order[self.kinds == Kind.LABEL] = label_order
-
-    def labels(self, name: str, ontology: Ontology) -> _Labels:
-        target = ontology.targets[name]
-        named = to_numpy(
-            pc.is_in(self.batch["relation"], pa.array([name, ""][: 1 + (len(ontology.targets) == 1)]))
-        )
-        rows = np.flatnonzero((self.kinds == Kind.LABEL) & named)
-        last = rows[::-1][np.unique(self.anchor[rows[::-1]], return_index=True)[1]]
-        last = last[np.argsort(self._order[last])]
-        attributes = self.batch["attributes"].take(last)
-        last, given = last[to_numpy(pc.list_value_length(attributes)) > 0], attributes.flatten()
-        value = label_values(
-            target, text_codes(as_texts(given).fill_null("")), to_numpy(given.field("number"))
-        )
-        return _Labels(name, target, rows, self.anchor[last], value, self.times[last])
-
-    def comes_late(self, labels: _Labels) -> bool:
-        """Whether most of them come after their entity's first row."""
-        _, firsts = np.unique(self.entity, return_index=True)
-        return bool(np.mean(labels.time > self.times[self.row[firsts[labels.entity]]]) > 0.5)
-
-    def incidence(self) -> sparse.csr_array:
-        """[rows, entities]: who took part in each interaction."""
-        met = np.isin(self.kinds, MEETINGS)[self.row]
-        shape = len(self.kinds), len(self.names)
-        return sparse.csr_array((np.ones(met.sum()), (self.row[met], self.entity[met])), shape)
-
-
-def _five_runs(stream: _Stream, labels: _Labels, train: Trainer, history: int, report: Report) -> Results:
+def _five_runs(
+    stream: LabelledStream, labels: TargetLabels, train: Trainer, history: int, report: Report
+) -> Results:
     """Run k knows the labels at positions k mod 5, sorted by class, and is scored on the rest at the end."""
     classes = labels.target.classes
     is_measured = np.ones(len(labels.entity), bool)
@@ -176,7 +126,7 @@ def _score(truth: np.ndarray, estimates: np.ndarray) -> float:
 
 
 def _at_the_end(
-    model: BeliefModel | None, events: pa.RecordBatch, names: np.ndarray, labels: _Labels
+    model: BeliefModel | None, events: pa.RecordBatch, names: np.ndarray, labels: TargetLabels
 ) -> np.ndarray:
     assert model is not None
     engine, rows = BeliefEngine(model), []
@@ -188,7 +138,7 @@ def _at_the_end(
     return np.array(rows)
 
 
-def _propagated(stream: _Stream, labels: _Labels, known: np.ndarray) -> np.ndarray:
+def _propagated(stream: LabelledStream, labels: TargetLabels, known: np.ndarray) -> np.ndarray:
     """Each entity repeatedly takes the mean of those it met, by contacts. Known ones keep their labels."""
     incidence, classes = stream.incidence(), len(labels.target.classes)
     others = incidence.sum(1)[:, None] - 1
@@ -201,82 +151,3 @@ def _propagated(stream: _Stream, labels: _Labels, known: np.ndarray) -> np.ndarr
         heard = incidence.T @ (spread * (incidence @ held)) - echo * held
         held = np.where(contacts > 0, heard / np.maximum(contacts, 1e-9), held)
     return held
-
-
-def _as_it_happens(
-    stream: _Stream, labels: _Labels, train: Trainer, test_from: int | None, report: Report
-) -> Results | None:
-    """Trains on what is known at `test_from`, then scores each later entity at its first event.
-
-    None if those entities do not show both classes.
-    """
-    is_event = stream.kinds != Kind.LABEL
-    start = np.quantile(stream.times[is_event], 0.85) if test_from is None else test_from
-    first_row = np.full(len(stream.names), len(is_event))
-    np.minimum.at(first_row, stream.entity[is_event[stream.row]], stream.row[is_event[stream.row]])
-    cut, end = int(np.searchsorted(stream.times, start)), int(np.flatnonzero(is_event)[-1]) + 1
-    tested = (first_row[labels.entity] >= cut) & (first_row[labels.entity] < end)
-    rare = int(np.bincount(labels.value.astype(int), minlength=2).argmin())
-    entities, truth = labels.entity[tested], labels.value[tested] == rare
-    if truth.all() or not truth.any():
-        return None
-    scores = []
-    for done, choice in enumerate(({}, {"preset": "intrinsic"})):
-        report(_STAGE, done, 2)
-        model = train(stream.batch.slice(0, cut), **choice)
-        assert model is not None
-        engine = BeliefEngine(model)
-        engine.replay(stream.batch.slice(0, cut))
-        scores.append(
-            first_beliefs(engine.process(stream.batch[cut:end]), labels.name, rare, stream.names)[entities]
-        )
-    report(_STAGE, 2, 2)
-    nearby = _share_nearby(stream, labels, rare, first_row[entities])
-    baselines = {
-        who: average_precision_score(truth, score)
-        for who, score in (("label propagation", nearby), ("intrinsic only", scores[1]))
-    }
-    low, high = np.quantile(list(_resampled(truth, scores[0])), [0.025, 0.975]).tolist()
-    estimate = Estimate(average_precision_score(truth, scores[0]), low, high, len(truth))
-    name = labels.target.classes[rare]
-    return [
-        Measure("belief_ap", estimate, baselines, note=name),
-        reliability(f"Belief in {name}", scores[0], truth),
-    ]
-
-
-def first_beliefs(beliefs: pa.ListArray, target: str, class_number: int, names: Vocabulary) -> np.ndarray:
-    """For each of `names`, the class's probability in its first belief about `target`, or 0."""
-    flat = beliefs.flatten()
-    flat = flat.filter(pc.equal(flat.field("target"), target))
-    stated = to_numpy(pc.list_element(flat.field("classes"), class_number).field("probability"))
-    entities, first = np.unique(names.find(entity_names(flat)), return_index=True)
-    scores = np.zeros(len(names) + 1)
-    scores[entities] = stated[first]
-    return scores[:-1]
-
-
-def _resampled(truth: np.ndarray, scores: np.ndarray) -> Iterator[float]:
-    random, order = np.random.default_rng(0), np.argsort(-scores)
-    for _ in range(_RESAMPLES):
-        weights = random.exponential(size=len(truth))
-        yield average_precision_score(truth[order], scores[order], sample_weight=weights)
-
-
-def _share_nearby(stream: _Stream, labels: _Labels, rare: int, rows: np.ndarray) -> np.ndarray:
-    """Label propagation in time: over a row's participants, the sum of the rare class's share among the
-    labels, known by then, of the interactions that each took part in."""
-    arrival, is_rare = np.full(len(stream.names), -1), np.zeros(len(stream.names))
-    arrival[labels.entity], is_rare[labels.entity] = labels.time, labels.value == rare
-    incidence = stream.incidence()
-    voters = np.flatnonzero(arrival >= 0)
-    votes = (incidence[:, voters].T @ incidence).tocoo()
-    voter, hearer = voters[votes.row], votes.col.astype(np.int64)
-    when = np.searchsorted(stream.times, arrival[voter], "right")
-    keys = (hearer * (len(stream.times) + 1) + np.maximum(when, 1))[voter != hearer]
-    order = np.argsort(keys)
-    keys, rares = keys[order], np.append(0, np.cumsum(is_rare[voter[voter != hearer]][order]))
-    asked = incidence[rows].tocoo()
-    base = asked.col.astype(np.int64) * (len(stream.times) + 1)
-    first, end = np.searchsorted(keys, base), np.searchsorted(keys, base + rows[asked.row], "right")
-    return np.bincount(asked.row, (rares[end] - rares[first]) / (end - first + 1), len(rows))

@@ -20,6 +20,7 @@ from graphtide.evaluation.protocol import (
 from graphtide.evaluation.results import Evaluation
 from graphtide.evaluation.timeline import TEST_FROM, CannotEvaluate, TestFrom, start_of_test
 from graphtide.files import EventFile
+from graphtide.model import Model
 from graphtide.training import TrainingSettings
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.times import to_datetime
@@ -50,9 +51,14 @@ def evaluate(
     every: int | None = None,
     truth: np.ndarray | None = None,
     label_delay: float = 0,
+    budget: float | None = None,
+    model: Model | None = None,
     progress: Report | None = None,
 ) -> Evaluation:
-    """Trains, then takes those of `measures` that apply. `truth` is in the order of the file's own rows."""
+    """Trains, then takes those of `measures` that apply. `truth` is in the order of the file's own rows.
+
+    A given `model` is measured instead. It must not have learned from the test period.
+    """
     check_measures(measures, MEASURES)
     settings, evaluation = settings or TrainingSettings(), Evaluation()
     rows = np.flatnonzero(events.kinds != Kind.LABEL)
@@ -62,12 +68,15 @@ def evaluate(
         truth = _in_time_order(truth, events)[rows]
     beliefs = []
     # These go first, so that too few labels are refused before the longer training.
-    if len(rows) < len(events) and set(measures) & set(BELIEF_MEASURES):
+    if len(rows) < len(events) and set(measures) & set(BELIEF_MEASURES) and (model is None or model.beliefs):
         beliefs = evaluate_beliefs(
             events,
             events.ontology,
             label_delay=label_delay or events.label_delay,
             history=events.history,
+            effort=settings.effort,
+            budget=budget,
+            model=model.beliefs if model else None,
             test_from=start_of_test(events.times[rows], test_from),
             label_order=events.label_positions,
             preset=settings.preset,
@@ -76,12 +85,14 @@ def evaluate(
         )
     if event_measures := [name for name in measures if name in EVENT_MEASURES]:
         timeline = timeline_of(_Selection(events, rows), events.ontology)
-        model = fit(timeline, events.ontology, settings, test_from=test_from, progress=progress)
+        model = model or fit(timeline, events.ontology, settings, test_from=test_from, progress=progress)
         evaluation = measure(
             model, timeline, event_measures, period=period, test_from=test_from, every=every, truth=truth,
             progress=progress,
         )  # fmt: skip
     evaluation.add(*beliefs)
+    if budget and not any(name.startswith("review_") for name in evaluation.measures):
+        raise CannotEvaluate("a review budget needs a target of two classes whose labels come late")
     if not evaluation.measures:
         raise CannotEvaluate(f"none of these measures applies to the file: {', '.join(measures)}")
     return evaluation

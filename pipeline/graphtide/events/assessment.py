@@ -1,5 +1,6 @@
 """What the model makes of the events that a walk observed."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from graphtide.events.network import Network
 from graphtide.state.admission import Admitted
 from graphtide.state.walk import Observations
 
+_EXPECTED_LOGIT = math.log(9)  # an attribute is expected if nine such events in ten have it
 PAIR_KINDS = PARTNER_KINDS + EDGE_KINDS
 
 
@@ -57,6 +59,7 @@ class Assessment(NamedTuple):
     log_relation: np.ndarray  # [events]: the probability of the relation, where one is chosen
     log_targets: np.ndarray  # [targets]: each one's share, or the edge's rate
     mark_surprise: np.ndarray  # [events, attribute columns]
+    lacks_attribute: np.ndarray  # [events]: one that it was expected to have
 
 
 def assess(network: Network, table: Tensor, observed: Observed) -> Assessment:
@@ -72,11 +75,13 @@ def assess(network: Network, table: Tensor, observed: Observed) -> Assessment:
     stands_alone = partners > 0 if network.design.literal else IS_EDGE_KIND[kinds]
     log_intensity = log_target + np.where(stands_alone, 0, log_rate + log_relation)
     surprise = observed.values
+    lacks = np.zeros(len(kinds), bool)
     if network.marks is not None:
         inputs = embed(table, sources, observed.last_targets())
         expected = network.marks(inputs, torch.from_numpy(kinds), observed.statistics)
         surprise = network.marks.surprise(expected, observed.values) * observed.present
-    return Assessment(log_intensity, log_rate, log_relation, log_targets, surprise.numpy())
+        lacks = ((expected.presence.numpy() > _EXPECTED_LOGIT) & ~observed.present.numpy()).any(axis=1)
+    return Assessment(log_intensity, log_rate, log_relation, log_targets, surprise.numpy(), lacks)
 
 
 def score_pairs(

@@ -10,6 +10,7 @@ from graphtide.events.assessment import IS_EDGE_KIND, IS_PARTNER_KIND, Assessmen
 from graphtide.features.attributes import Encoding
 from graphtide.features.counters import ALIVE, INTRODUCED, RECEIVED, SENT
 from graphtide.features.readings import FORWARD, REVERSE
+from graphtide.features.words import duration, rounded
 from graphtide.state.walk import PAIR_BURST, SOURCE_BURST, TARGET_BURST, Observations
 from graphtide.tables.records import DECAY_SECONDS, SINCE, TOTAL
 
@@ -21,7 +22,6 @@ _FIRSTS = {
     TARGET_BURST: "this recipient's first event",
 }
 _DAY = DECAY_SECONDS.index(86_400)
-_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
 class Case(NamedTuple):
@@ -62,7 +62,7 @@ class Case(NamedTuple):
         if piece >= anomaly.FAN_OUT:
             return self._lopsided_reason(event, piece)
         if piece == anomaly.RELATION:
-            return f"an unlikely relation for this sender (1 in {_rounded(np.exp(strength))})"
+            return f"an unlikely relation for this sender (1 in {rounded(np.exp(strength))})"
         if piece == anomaly.ATTRIBUTES:
             return self._attribute_reason(event, encoding)
         return self._partner_reason(event) if piece == anomaly.PARTNER else self._timing_reason(event)
@@ -80,14 +80,14 @@ class Case(NamedTuple):
         # At a steady rate since the stream began, this share of all its events would count as recent.
         spans = (self.seen.age[event] + 1) / DECAY_SECONDS[burst.scale]
         usual = counter[TOTAL] * -math.expm1(-spans) / spans
-        return f"{_rounded(counter[burst.scale] / usual)} times {burst.words}"
+        return f"{rounded(counter[burst.scale] / usual)} times {burst.words}"
 
     def _lopsided_reason(self, event: int, piece: int) -> str:
         if piece == anomaly.FAN_OUT:
             made = self.observed.sources.features[event, INTRODUCED + _DAY].expm1()
-            return f"this sender made about {_rounded(max(float(made), 1))} first contacts in the last day"
+            return f"this sender made about {rounded(max(float(made), 1))} first contacts in the last day"
         if piece == anomaly.ONE_SIDED:
-            ratio = _rounded(np.exp(self.evidence[event, piece]))
+            ratio = rounded(np.exp(self.evidence[event, piece]))
             return f"the recipient got about {ratio} times as much as it sent in the last day"
         return "the recipient has never sent to this sender"
 
@@ -95,30 +95,28 @@ class Case(NamedTuple):
         first, end = self.observed.offsets[event : event + 2]
         row = first + self.assessment.log_targets[first:end].argmin()
         target = np.expm1(self.observed.targets.features[row, 0].numpy())
-        odds = f"(1 in {_rounded(np.exp(self.evidence[event, anomaly.PARTNER]))})"
+        odds = f"(1 in {rounded(np.exp(self.evidence[event, anomaly.PARTNER]))})"
         if not target[ALIVE]:
             return f"the recipient has never been seen before {odds}"
         if not target[FORWARD + TOTAL] + target[REVERSE + TOTAL]:
             return f"first contact between these two {odds}"
-        silence = _duration(min(target[FORWARD + SINCE], target[REVERSE + SINCE]))
+        silence = duration(min(target[FORWARD + SINCE], target[REVERSE + SINCE]))
         return f"an unlikely recipient {odds}, last in contact {silence} ago"
 
     def _timing_reason(self, event: int) -> str:
         source = np.expm1(self.observed.sources.features[event].numpy())
-        usual = (
-            f"such an event was expected once in {_duration(np.exp(self.evidence[event, anomaly.TIMING]))}"
-        )
+        usual = f"such an event was expected once in {duration(np.exp(self.evidence[event, anomaly.TIMING]))}"
         if source[ALIVE] and source[SENT + TOTAL]:
-            return f"{usual}; this sender last acted {_duration(source[SENT + SINCE])} ago"
+            return f"{usual}; this sender last acted {duration(source[SENT + SINCE])} ago"
         return usual
 
     def _attribute_reason(self, event: int, encoding: Encoding) -> str:
         surprise = self.assessment.mark_surprise[event]
         field, span = max(encoding.spans(), key=lambda item: surprise[item[1]].sum())
         if field.sort in ("boolean", "text"):
-            return f"an unlikely {field.name} (1 in {_rounded(np.exp(min(surprise[span].sum(), 30)))})"
+            return f"an unlikely {field.name} (1 in {rounded(np.exp(min(surprise[span].sum(), 30)))})"
         deviations = np.sqrt(2 * surprise[span].max())
-        return f"{field.name} is {_rounded(deviations)} standard deviations from what was expected"
+        return f"{field.name} is {rounded(deviations)} standard deviations from what was expected"
 
 
 def _lopsidedness(observed: Observed, paired: np.ndarray) -> np.ndarray:
@@ -131,13 +129,3 @@ def _lopsidedness(observed: Observed, paired: np.ndarray) -> np.ndarray:
     of_targets = np.column_stack([one_sided, target[:, REVERSE + TOTAL] == 0])
     found = np.column_stack([fan_out[paired], np.maximum.reduceat(of_targets, observed.offsets[paired])])
     return np.where(IS_PARTNER_KIND[observed.kinds[paired], None], found, anomaly.ABSENT)
-
-
-def _rounded(number: float) -> str:
-    two_digits = float(f"{number:.2g}")
-    return f"{two_digits:,.0f}" if two_digits >= 10 else f"{two_digits:g}"
-
-
-def _duration(seconds: float) -> str:
-    unit, length = next((item for item in _UNITS if seconds >= 2 * item[1]), _UNITS[-1])
-    return f"{_rounded(seconds / length)} {unit}"

@@ -20,8 +20,16 @@ from graphtide.state.walk import Observations, walk_through
 from graphtide_schemas.columns import PREDICTIONS, lists
 from graphtide_schemas.kinds import Kind
 
-FLAGS = ("late", "future", "impossible", "unknown_entity", "warming_up")
-_IMPOSSIBLE, _UNKNOWN, _WARMING_UP = 4, 8, 16
+FLAGS = (
+    "late",
+    "future",
+    "impossible",
+    "unknown_entity",
+    "warming_up",
+    "missing_attribute",
+    "unknown_attribute",
+)
+_IMPOSSIBLE, _UNKNOWN, _WARMING_UP, _MISSING_ATTRIBUTE, _UNKNOWN_ATTRIBUTE = 4, 8, 16, 32, 64
 assert (clock.LATE, clock.FUTURE) == (1, 2)
 _FLAG_LISTS = pa.array(
     [[flag for bit, flag in enumerate(FLAGS) if bits >> bit & 1] for bits in range(2 ** len(FLAGS))],
@@ -65,12 +73,15 @@ def predict(
     case = Case.of(seen, observed, assess(network, table, observed))
     possible = seen.possible[rows]
     intensity = np.exp(case.assessment.log_intensity.clip(max=30)) * (possible | network.design.literal)
+    flags = _flag_bits(network, seen, observed, possible) | admitted.timing[rows]
+    flags |= _MISSING_ATTRIBUTE * case.assessment.lacks_attribute
+    flags |= _UNKNOWN_ATTRIBUTE * admitted.attributes.unknown[rows]
     columns = {
         **{name: batch[name] for name in ("event_id", "time", "kind", "relation")},
         "entities": batch["participants"],
         "intensity": pa.array(intensity),
         **_anomalies(network, case, outputs.reasons_above),
-        "flags": _FLAG_LISTS.take(_flag_bits(network, seen, observed, possible) | admitted.timing[rows]),
+        "flags": _FLAG_LISTS.take(flags),
         "next_time": forecasts.next_times(network, table, seen, observed, times)
         if outputs.next_time
         else pa.nulls(len(rows), PREDICTIONS.field("next_time").type),

@@ -62,6 +62,7 @@ class Encoded(NamedTuple):
     present: np.ndarray  # [rows, width]
     spare: np.ndarray  # [rows, SPARE_COLUMNS]: attributes without a field, hashed by name and text
     carries: np.ndarray  # [rows]: has any attribute
+    unknown: np.ndarray  # [rows]: has one without a field
 
 
 class _Lookup(NamedTuple):
@@ -98,6 +99,14 @@ class Encoding(BaseModel):
     @cached_property
     def column_names(self) -> tuple[str, ...]:
         return tuple(name for field in self.fields for name in field.column_names)
+
+    @cached_property
+    def numbers(self) -> tuple[str, ...]:
+        """The attributes that it knows as numbers, and not also as texts."""
+        texts = {field.name for field in self.fields if field.sort == "text"}
+        return tuple(
+            field.name for field in self.fields if field.sort == "number" and field.name not in texts
+        )
 
     @cached_property
     def units(self) -> Units:
@@ -139,7 +148,9 @@ class Encoding(BaseModel):
         offsets, flat = flattened(attributes)
         counts, shape = offsets[1:] - offsets[:-1], (len(attributes), self.width)
         spare = np.zeros((len(attributes), SPARE_COLUMNS), np.float32)
-        encoded = Encoded(np.zeros(shape, np.float32), np.zeros(shape, bool), spare, counts > 0)
+        encoded = Encoded(
+            np.zeros(shape, np.float32), np.zeros(shape, bool), spare, counts > 0, np.zeros(len(counts), bool)
+        )
         if len(flat):
             rows = np.repeat(np.arange(len(attributes)), counts)
             for sort in SORTS:
@@ -155,6 +166,7 @@ class Encoding(BaseModel):
         known_names, firsts, widths = lookup.fields[sort]
         field = known_names.find(names)
         first, width = firsts[field], widths[field]
+        out.unknown[rows[field == ABSENT]] = True
         if sort == "text":
             keys = joined(names, values)
             category = lookup.categories.find(keys)

@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from graphtide.config.classes import risk_class
 from graphtide.config.ontology import EntityType, InteractionType, Ontology, Role, Target
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.event_columns import with_kind_names
@@ -70,13 +69,14 @@ def _participants(rows: pl.DataFrame, ontology: Ontology, taken: set[str]) -> It
 def _beliefs(rows: pl.DataFrame, ontology: Ontology) -> Iterator[pl.Series]:
     """For each target, the belief about the first participant of its type."""
     beliefs = _items(rows, "beliefs")
-    risks = [name for name, target in ontology.targets.items() if risk_class(target.classes)]
+    risks = [name for name, target in ontology.targets.items() if len(target.classes) == 2]
     for name, target in ontology.targets.items():
         own = beliefs.filter(target=name, type=target.entity).filter(pl.col(_ROW).is_first_distinct())
         if name in risks:
-            classes = own.select(_ROW, "classes").explode("classes").unnest("classes")
-            own = classes.filter(label=risk_class(target.classes))
-            yield _by_row(own, "probability", len(rows), "risk" if len(risks) == 1 else f"risk_{name}")
+            column = "risk" if len(risks) == 1 else f"risk_{name}"
+            own = own.with_columns(pl.col("reasons").list.join("; "))
+            yield _by_row(own, "risk", len(rows), column)
+            yield _by_row(own, "reasons", len(rows), f"{column}_reasons")
         elif target.classes:
             yield _by_row(own, "label", len(rows), f"belief_{name}")
             yield _by_row(own, "value", len(rows), f"probability_{name}")

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from graphtide.compiled.kernels import kernel
 from graphtide.features.attributes import Encoded
 from graphtide.features.graph import NO_RELATION
+from graphtide.features.numbers import read_numbers
 from graphtide.state.labels import NO_LABEL, Labels, read_labels, stored_targets
 from graphtide.state.overhearing import IS_ANNOUNCED_KIND
 from graphtide.state.state import State
@@ -78,6 +79,7 @@ def without_labels(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def admit(state: State, batch: pa.RecordBatch) -> Admitted:
+    batch, _ = read_numbers(batch, state.layout.encoding.numbers)
     kinds = batch["kind"].to_numpy().astype(np.int64)
     is_event = kinds != Kind.LABEL
     offsets, participants = flattened(batch["participants"])
@@ -92,8 +94,8 @@ def admit(state: State, batch: pa.RecordBatch) -> Admitted:
     if state.shard.count > 1:
         is_own = digests(names) % state.shard.count == state.shard.index
         concerns = np.logical_or.reduceat(is_own, offsets[:-1]) | ~IS_ANNOUNCED_KIND[kinds]
-    # A transient entity is kept only for a target's sake. Its label goes to every shard, and few have met it.
-    has_use = (is_own | (concerns & is_event)[row_of]) & bool(state.reader.targets)
+    # A transient entity's label goes to every shard, and few have met it.
+    has_use = (is_own | (concerns & is_event)[row_of]) & state.reader.keeps_transients
     needs_node = in_graph | ~transient
     slots = state.intern(names, transient, needs_node, may_add=needs_node | has_use)
 

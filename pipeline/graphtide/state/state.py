@@ -59,6 +59,7 @@ class Reader(NamedTuple):
     layout: Layout
     lineage: str = ""  # of its embeddings
     targets: tuple[tuple[str, str], ...] = ()  # each one's name and entity type
+    keeps_transients: bool = False
 
 
 class State:

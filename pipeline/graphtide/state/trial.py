@@ -19,7 +19,7 @@ from graphtide_schemas.kinds import Kind
 
 @contextmanager
 def on_trial(state: State, batch: pa.RecordBatch) -> Iterator[Admitted]:
-    """Admits events for the caller to apply, and afterwards puts back every row that they can have changed."""
+    """Admits events for the caller to apply. Afterwards, puts back every row that they can have changed."""
     if np.isin(batch["kind"], (Kind.LABEL, Kind.DELETE_NODE)).any():
         raise GraphtideError("a label or a node's deletion cannot be tried, as either may reach any entity")
     sizes = {name: table.size for name, table in state.tables.items()}
@@ -52,7 +52,7 @@ def _before(table: Table, rows: np.ndarray) -> tuple[np.ndarray, Arrays]:
 
 
 def _nodes_in_reach(state: State, slots: np.ndarray) -> np.ndarray:
-    """The stream's own, the participants', and those that a labelled one links to, which may lose its vote."""
+    """The stream's, the participants', and those that a labelled one links to, which may lose its vote."""
     nodes = state.entities["node"][slots]
     found = [np.arange(FIRST_ENTITY), nodes]
     if "beliefs.links" in state.nodes.columns:

@@ -18,7 +18,8 @@ from graphtide.simulate import disease
 from graphtide.state.ownership import owners
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import MICROSECONDS, Entity, Kind
-from graphtide_schemas.records import GraphEvent, Label
+from graphtide_schemas.queries import Query, Question
+from graphtide_schemas.records import GraphEvent, Interaction, Label, Participant
 from tests.support.beliefs import (
     DAY,
     ONTOLOGY,
@@ -112,6 +113,75 @@ def test_a_shop_gets_the_risk_of_its_next_payment(payments):
     assert max(toward_fraud) > 0.2 and min(toward_fraud) > -0.15
 
 
+def test_a_risk_is_the_rare_class_and_its_first_reason_is_the_planted_cause(payments):
+    model, past, future, fraud = payments
+    amounts = {
+        each.participants[2].id: each.attributes["amount"] for each in future if not isinstance(each, Label)
+    }
+    beliefs = engine_after(model, past).process(to_batch(future)).flatten().to_pylist()
+    assert all(each["risk"] == each["classes"][1]["probability"] for each in beliefs)
+    assert all(bool(each["reasons"]) == (each["risk"] >= 0.5) for each in beliefs)
+    caught = [each for each in beliefs if each["type"] == "payment" and each["reasons"] and fraud[each["id"]]]
+    large = [each["reasons"][0] for each in caught if amounts[each["id"]] > 200]
+    breached = [each["reasons"][0] for each in caught if amounts[each["id"]] <= 200]
+    assert len(large) > 20 and np.mean([reason.startswith("amount") for reason in large]) > 0.8
+    assert len(breached) > 20 and np.mean(["fraud label" in reason for reason in breached]) > 0.8
+
+
+def test_reasons_give_the_true_counts_and_ratios(payments):
+    model, past, _, _ = payments
+    start = past[-1].time
+
+    def payment(number, amount):
+        parties = Entity("card", "new"), Entity("shop", "new"), Entity("payment", f"new-{number}")
+        return Interaction(
+            "pay",
+            [Participant(each.type, *each) for each in parties],
+            {"amount": amount},
+            time=start + number,
+        )
+
+    records = [payment(number, 50.0) for number in range(5)]
+    records += [
+        Label(Entity("payment", f"new-{n}"), "verdict", "fraud" if n else "genuine", time=start + 5)
+        for n in range(4)
+    ]
+    beliefs = (
+        engine_after(model, [*past, *records])
+        .process(to_batch([payment(6, 450.0)]), reasons_above=0)
+        .flatten()
+    )
+    reasons = {each["type"]: each["reasons"] for each in beliefs.to_pylist()}
+    assert reasons["payment"][0] == "amount 450 is 9 times this card's usual"
+    assert "3 fraud labels among 4 at this shop" in reasons["shop"]
+
+
+def test_a_missing_amount_gives_about_the_average_over_amounts(payments):
+    model, past, future, _ = payments
+    engine = whole_engine(model)
+    engine.replay(to_batch(past))
+    events = [each for each in future if not isinstance(each, Label)][:400]
+
+    def risks(attributes):
+        batch = to_batch([replace(each, attributes=attributes) for each in events])
+        return np.array(list(chances(engine.what_if(batch)["beliefs"], "payment").values()))
+
+    small = risks({"amount": 20.0})
+    quiet = small < 0.02
+    over_amounts = small[quiet].mean() + np.exp(-200 / 45)  # the share of amounts that are fraud
+    assert quiet.sum() > 100 and 1 / 3 < risks({})[quiet].mean() / over_amounts < 3
+
+
+def test_the_riskiest_shops_are_those_that_a_belief_query_finds_so(payments):
+    model, past, _, _ = payments
+    engine = engine_after(model, past)
+    risks = {str(shop): chance(engine, Entity("shop", str(shop)), "fraud") for shop in range(150)}
+    ranked = engine.answer(Query(Question.RISKIEST, top=5, entity_type="shop")).ranked
+    assert [each.entities[0].id for each in ranked] == sorted(risks, key=risks.get, reverse=True)[:5]
+    assert ranked[0].score == pytest.approx(max(risks.values()), rel=1e-4) and "fraud label" in ranked[0].name
+    assert "'verdict' of 'card'" in engine.answer(Query(Question.RISKIEST, entity_type="bank")).error
+
+
 def test_chargebacks_alone_are_enough():
     records, fraud = payment_records(8000, report_genuine=False)
     past, future = ([each for each in records if (each.time < TEST_FROM) == early] for early in (True, False))
@@ -119,6 +189,12 @@ def test_chargebacks_alone_are_enough():
     truth, stated = _scored(engine_after(model, past).process(to_batch(future)), fraud)
     assert average_precision_score(truth, stated) > 0.6
     assert stated.mean() == pytest.approx(truth.mean(), rel=0.4)
+    measure, _ = evaluate_beliefs(
+        to_batch(records), PAYMENTS, test_from=TEST_FROM * MICROSECONDS, model=model, effort=0.05
+    )
+    # It leaves out the last few payments, whose chargebacks would not have come.
+    assert 0.9 * len(truth) < measure.estimate.samples <= len(truth)
+    assert measure.value == pytest.approx(average_precision_score(truth, stated), abs=1e-3)
 
 
 def test_silence_is_no_class_when_most_are_labelled_or_both_were_reported(payments):
@@ -262,7 +338,7 @@ def test_five_runs_each_know_a_fifth_of_the_labels(monkeypatch):
     def spy(events, **settings):
         labels = events.filter(events["kind"].to_numpy() == Kind.LABEL)
         shown.append(sorted(map(int, labels["participants"].flatten().field("id").to_pylist())))
-        return train_beliefs(events, **settings, effort=0.05)
+        return train_beliefs(events, **settings | {"effort": 0.05})
 
     monkeypatch.setattr("graphtide.evaluation.beliefs.train_beliefs", spy)
     measure, _ = evaluate_beliefs(to_batch(records), ONTOLOGY, label_order=np.arange(30)[::-1])
@@ -273,9 +349,12 @@ def test_five_runs_each_know_a_fifth_of_the_labels(monkeypatch):
 
 def test_average_precision_scores_later_payments_as_they_happen():
     records, _ = payment_records(3000, shops=40)
-    measure, _ = evaluate_beliefs(
-        to_batch(records), PAYMENTS, label_delay=2 * DAY, test_from=TEST_FROM * MICROSECONDS
+    measure, threshold, precision, recall, _ = evaluate_beliefs(
+        to_batch(records), PAYMENTS, label_delay=2 * DAY, test_from=TEST_FROM * MICROSECONDS, budget=2
     )
+    assert precision.estimate.samples == 36 and 0 < threshold.value < 1  # 18 days
+    assert precision.value * 36 == pytest.approx(recall.value * recall.estimate.samples)
+    assert measure.baselines.pop("window features and trees") > measure.baselines["label propagation"]
     later = sum(each.time >= TEST_FROM for each in records if not isinstance(each, Label))
     assert (measure.name, measure.note, measure.estimate.samples) == ("belief_ap", "fraud", later)
     assert measure.value > max(measure.baselines.values()) and measure.baselines["label propagation"] > 0.1

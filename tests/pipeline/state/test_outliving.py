@@ -7,6 +7,7 @@ import pytest
 
 from graphtide.beliefs.layout import BeliefLayout
 from graphtide.beliefs.model import BeliefModel
+from graphtide.beliefs.rules import FIXED_MARKS
 from graphtide.config.ontology import Target
 from graphtide.config.options import Capacity, Outputs, Shard
 from graphtide.engine import Engine
@@ -71,6 +72,20 @@ def test_another_model_keeps_the_facts_in_its_own_units_and_starts_its_learned_c
             np.testing.assert_allclose(found[name][column], expected[name][column], atol=1e-3, err_msg=name)
         assert not found["nodes.embedding"].any() and not found["entities.beliefs.extrinsic"].any()
         assert_counts_are_votes(taken.beliefs.view)
+
+
+@pytest.mark.parametrize("targets", [ONTOLOGY.targets, {}])
+def test_a_first_model_inherits_links_labels_and_numbers_from_none(targets):
+    engine = after(Model.untrained(ONTOLOGY.model_copy(update={"targets": targets})))
+    engine.switch(model())
+    found, expected = (each.beliefs.view for each in (engine, after(model())))
+    np.testing.assert_array_equal(
+        found.entities.labels[: len(expected.entities.labels)], expected.entities.labels
+    )
+    assert_counts_are_votes(found)
+    mean = expected.rules.marks + FIXED_MARKS + 1  # of all of an entity's sizes
+    assert expected.lasting.profile[:, mean].std() > 0.1
+    np.testing.assert_allclose(found.lasting.profile[:, mean], expected.lasting.profile[:, mean], atol=1e-4)
 
 
 def test_a_model_of_the_same_lineage_keeps_everything():
@@ -238,6 +253,21 @@ def test_what_a_borrower_does_is_undone_even_when_nested(other):
             np.testing.assert_equal(outer.snapshot(), halfway)
         np.testing.assert_equal(engine.snapshot(), untouched.snapshot())
         assert engine.process(EVENTS.slice(first, 100)).equals(untouched.process(EVENTS.slice(first, 100)))
+
+
+def test_a_what_if_gives_the_prediction_that_would_come_and_changes_nothing():
+    engine = after(model(), EVENTS[:900])
+    for row in range(900, 1000):
+        event = EVENTS.slice(row, 1)
+        if event["kind"][0].as_py() in (Kind.LABEL, Kind.DELETE_NODE):
+            with pytest.raises(GraphtideError, match="cannot be tried"):
+                engine.what_if(event)
+            engine.replay(event)
+            continue
+        before = engine.snapshot()
+        tried = engine.what_if(event)
+        np.testing.assert_equal(engine.snapshot(), before)
+        assert tried.equals(engine.process(event))
 
 
 def test_borrowing_again_copies_only_the_rows_that_changed(monkeypatch):

@@ -12,7 +12,7 @@ from graphtide_workers.cli.inputs import Bootstrap, Config, seconds
 from graphtide_workers.cli.subscribe import KindName, entity_name
 from graphtide_workers.cli.terminal import note, print_table
 
-_SCORE_HEADINGS = {Question.LIKELIEST_ITEMS: "score", Question.NEIGHBOURS: "score"}
+_SCORE_HEADINGS = {Question.LIKELIEST_ITEMS: "score", Question.NEIGHBOURS: "score", Question.RISKIEST: "risk"}
 
 
 def ask(
@@ -52,10 +52,12 @@ def ask(
     - `intensity ID ID`: the rate of a what-if event
     - `embedding ID`, `neighbours ID`: what the model holds about it
     - `belief ID --target NAME`: its class or number, and what moved that most
+    - `riskiest --type TYPE`: the entities of that type with the highest risk today
     """
     from graphtide.client.asking import Client
     from graphtide.config.settings import load_settings
 
+    ranks_type = question == Question.RISKIEST and entity_type
     query = Query(
         question,
         _entities(ids or [], entity_type or [DEFAULT_TYPE]),
@@ -64,6 +66,7 @@ def ask(
         None if at is None else _microseconds(at),
         top,
         None if horizon is None else seconds(horizon),
+        entity_type=entity_type[0] if entity_type and ranks_type else "",
     )
     with Client(load_settings(config, {"kafka.bootstrap": bootstrap})) as client:
         answer = client.ask(query, timeout)

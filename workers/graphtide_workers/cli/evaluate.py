@@ -1,6 +1,7 @@
 """`graphtide evaluate`."""
 
 import json
+import re
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +15,7 @@ from graphtide_workers.cli.inputs import (
     FileFlags,
     History,
     prepare_models,
+    seconds,
     with_file_flags,
 )
 from graphtide_workers.cli.terminal import note, print_table, progress_bars
@@ -46,6 +48,16 @@ def evaluate(
             metavar="N", min=1, help="Rank only each N-th event. Default: all, unless FILE is huge."
         ),
     ] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Measure this model, trained before the test period.")
+    ] = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N/SPAN", help="Reviews that you can do, such as 100/d: adds a threshold for them."
+        ),
+    ] = None,
+    effort: Annotated[float, typer.Option(min=0.01, help="Scales how long to train.")] = 1.0,
     preset: Annotated[Preset, typer.Option(help="Which model to train.")] = "full",
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same figures.")] = 0,
     device: Annotated[str, typer.Option(help="Where to train, such as cpu or cuda.")] = "cpu",
@@ -59,21 +71,26 @@ def evaluate(
     from graphtide import evaluation
     from graphtide.evaluation.report import render_report
     from graphtide.files import read_truth
+    from graphtide.model import Model
     from graphtide.training import TrainingSettings
 
     if report and (report.is_dir() or not report.parent.is_dir() or report.suffix not in (".html", ".htm")):
         raise typer.BadParameter("name an .html file in a folder that exists", param_hint="--report")
     prepare_models(config)
     start = _share_or_date(test_from)
-    events = flags.read(file, history=history)
+    reviews = _reviews_a_day(budget) if budget else None
+    trained = Model.load(model) if model else None
+    events = flags.read(file, trained.ontology if trained else None, history=history)
     with progress_bars() as progress:
         results = evaluation.evaluate(
             events,
-            TrainingSettings(preset=preset, seed=seed, device=device),
+            TrainingSettings(preset=preset, seed=seed, device=device, effort=effort),
             measure or evaluation.MEASURES,
             test_from=start,
             every=every,
             truth=read_truth(truth) if truth else None,
+            budget=reviews,
+            model=trained,
             progress=progress,
         )
     if as_json:
@@ -84,6 +101,13 @@ def evaluate(
         details = f"{len(events):,} rows, tested from {test_from}. Preset {preset}, seed {seed}."
         report.write_text(render_report(results, f"graphtide on {file.name}", details), encoding="utf-8")
         note(f"Wrote {report}")
+
+
+def _reviews_a_day(text: str) -> float:
+    given = re.fullmatch(r"(\d+(?:\.\d+)?)/([smhd])", text.strip().lower())
+    if not given or not float(given[1]):
+        raise typer.BadParameter("write it like 100/d or 5/h", param_hint="--budget")
+    return float(given[1]) * seconds("1d") / seconds(f"1{given[2]}")
 
 
 def _share_or_date(text: str) -> float | datetime:

@@ -40,9 +40,9 @@ def publish(
     file that has grown adds only its new rows. Give --labels without FILE to send labels alone.
     """
     from graphtide.client.publisher import Publisher
+    from graphtide.config.model_file import ontology_of
     from graphtide.config.ontology import Ontology
     from graphtide.config.settings import load_settings
-    from graphtide.model_file import ontology_of
 
     if file is None and flags.labels is None:
         raise typer.BadParameter("give a file of events, or --labels, or both", param_hint="FILE")

@@ -104,8 +104,8 @@ def subscribe(
 
 
 def _ontology(model: Path | None, settings: "Settings") -> "Ontology | None":
+    from graphtide.config.model_file import ontology_of
     from graphtide.config.ontology import Ontology
-    from graphtide.model_file import ontology_of
 
     if model:
         return ontology_of(model)

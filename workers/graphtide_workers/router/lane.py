@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from graphtide.features.numbers import read_numbers
 from graphtide_schemas.codec import decode_events, decode_query, encode
 from graphtide_schemas.columns import EVENTS
 from graphtide_schemas.event_ids import Fetched
@@ -39,6 +40,7 @@ WAITING = pa.schema(
 
 class Lane:
     def __init__(self, number: int, topic: str, feed: Feed, framing: Framing) -> None:
+        self.declared_numbers: tuple[str, ...] = ()  # the attributes that the ontology declares as such
         self.number = number
         self.topic = topic
         self.feed = feed
@@ -135,6 +137,14 @@ class Lane:
         origin = Fetched(fetch.topic, fetch.partition, offsets)
         events, positions, refused = decode_events([each.value for each in records], origin, self._framing)
         refused = [(at, header_refusal(records[at].headers or ()) or reason) for at, reason in refused]
+        events, unreadable = read_numbers(events, self.declared_numbers)
+        if unreadable:
+            refused = sorted(
+                [*refused, *((int(positions[row]), reason) for row, reason in unreadable.items())]
+            )
+            kept = np.setdiff1d(np.arange(len(events)), list(unreadable))
+            events = events.take(kept)
+            positions = positions[kept]
         columns = dict(zip(EVENTS.names, events.columns, strict=True))
         return {**columns, **_header_columns(records, positions), "offset": offsets[positions]}, refused
 

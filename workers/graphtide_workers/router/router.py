@@ -99,7 +99,9 @@ class Router:
 
     def _fill(self) -> None:
         reached = EARLIEST
+        numbers = self._pipeline.deployment.ontology.declared_numbers()
         for lane in self._lanes:
+            lane.declared_numbers = numbers
             try:
                 lane.fill(reached)
             except LogExpired:
