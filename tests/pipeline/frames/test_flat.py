@@ -29,7 +29,9 @@ ONTOLOGY = Ontology.model_validate(
 )
 BELIEFS = (
     Belief("card", "c1", "fraud", "genuine", 0.5, {"fraud": 0.5, "genuine": 0.5}),
-    Belief("payment", "p1", "fraud", "genuine", 0.75, {"fraud": 0.25, "genuine": 0.75}),
+    Belief(
+        "payment", "p1", "fraud", "genuine", 0.75, {"fraud": 0.25, "genuine": 0.75}, 0.25, ("large", "new")
+    ),
     Belief("card", "c1", "tier", "b", 0.5, {"a": 0.25, "b": 0.5, "c": 0.25}),
     Belief("card", "c1", "spend", None, 12.0, {}),
 )
@@ -66,6 +68,7 @@ def test_each_column():
         "time_id": "x|y",
         "others": "till t",
         "risk": 0.25,
+        "risk_reasons": "large; new",
         "belief_tier": "b",
         "probability_tier": 0.5,
         "belief_spend": 12,
@@ -96,7 +99,7 @@ def test_no_text_becomes_a_formula_in_csv_and_parquet_keeps_it():
 
 
 def test_no_predictions_give_an_empty_table():
-    assert pl.read_parquet(written("parquet", [], ONTOLOGY)).shape == (0, 21)
+    assert pl.read_parquet(written("parquet", [], ONTOLOGY)).shape == (0, 22)
 
 
 def test_subscribe_writes_the_same_table(broker, prefix, tmp_path, monkeypatch):
