@@ -18,7 +18,7 @@ _SPACE = re.compile(r"\s*")
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
 _KEY = r'"[^"\\]*"\s*:'
 _LONG_INTEGER = r"[:,\[]\s*-?\d{20,}\s*[,\]}]"
-_STRING_OR_LONG_INTEGER = re.compile(r'"(?:[^"\\]++|\\.)*+"|(?<![\d.])(-?\d{20,}+)(?![.eE])')
+_STRING_OR_LONG_INTEGER = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(?<![\d.])(-?\d{20,}+)(?![.eE])')
 
 
 def _refuse_constant(constant: str) -> None:
@@ -32,14 +32,25 @@ def json_blocks(name: str, pieces: Iterator[Lines], records: str | None, is_line
     """`records` is the key of a document's rows. Unless `is_lines`, the text shows which form it has."""
     first = next(pieces)
     pieces = chain([first], pieces)
-    is_lines = is_lines or re.match(rb"\s*+\{[^\n]*\}[ \t]*+\n\s*+[^\s,\]}]", first.text) is not None
-    if not is_lines:
+    if records or not (is_lines or _is_one_row_a_line(first.text)):
         yield from _document_blocks(name, _Document(name, pieces).rows(records))
         return
     for text, line in whole_lines(name, pieces):
         rows = pl.Series([text[:-1].decode()]).str.split("\n")[0].str.strip_chars()
         filled = rows != ""
         yield _block(name, rows.filter(filled), filled.arg_true().to_numpy() + line, line + len(rows) - 1)
+
+
+def _is_one_row_a_line(text: bytes) -> bool:
+    """A first line that only wraps a list is a document, as when CloudTrail's files are joined."""
+    match = re.match(rb"\s*+(\{[^\n]*\})[ \t]*+\n\s*+[^\s,\]}]", text)
+    if match is None:
+        return False
+    try:
+        values = list(_DECODER.decode(match[1].decode()).values())
+    except (ValueError, RecursionError):
+        return True  # so that the line is named
+    return len(values) != 1 or not isinstance(values[0], list)
 
 
 def _document_blocks(name: str, rows: Iterable[tuple[str, int]]) -> Iterator[Block]:

@@ -46,7 +46,7 @@ def find_layout(name: str, text: bytes, columns: Columns, known: Sequence[str]) 
     body = [line for line in lines if not REMARK.match(line)][:SAMPLE_LINES]
     if not body:
         raise FileError(f"{name} has no rows of data{' near its start' * (len(text) > SAMPLE_BYTES)}.")
-    if re.search(r" \{'.*\}$", body[0]):
+    if " {'" in body[0] and body[0].endswith("}"):
         raise FileError(
             f"{name} has no header, and holds Python dictionaries as NetworkX writes them. "
             "Save the graph with networkx.to_pandas_edgelist(graph).to_csv(path)."

@@ -69,8 +69,12 @@ def left_out(table: Table, columns: Columns) -> list[str]:
 
 
 def label_columns(table: Table, columns: Columns) -> list[str]:
-    names = filter(None, (columns.label_column, columns.label_time))
-    return [column for name in names if (column := table.find([name])) and not is_usual_time(column)]
+    """The events' own label and its time. The same names may instead be meant for a labels file."""
+    label = table.find([columns.label_column or ""])
+    if label is None:
+        return []
+    time = table.find([columns.label_time or ""])
+    return [label, time] if time and not is_usual_time(time) else [label]
 
 
 def is_usual_time(column: str) -> bool:

@@ -16,7 +16,7 @@ from graphtide.files.event_role import EVENT, are_event_ids, with_event_role, wi
 from graphtide.files.events import TableEvents, attribute_sorts, table_events
 from graphtide.files.formats import Source, open_table, refusing
 from graphtide.files.labels import Labels, column_labels, file_labels, labelled_column, open_labels
-from graphtide.files.mapping import ENDS, header_names, overridden, resolve
+from graphtide.files.mapping import ENDS, header_names, label_columns, overridden, resolve
 from graphtide.files.parties import guess_parties
 from graphtide.files.table import FileError, Table
 from graphtide.files.targets import PlacedLabels, place_labels
@@ -59,9 +59,10 @@ def read_events(
     label_table = None if labels is None else open_labels(labels, ontology.columns)
     for name in (*columns.get("ignore", ()), *columns.get("keep", ())):
         table.require(name)
-    takes_own_labels = labels is None and (not scoring or "label_column" in columns)
-    if takes_own_labels and ontology.columns.label_column:
-        table.require(ontology.columns.label_column)
+    if labels is None and columns.get("label_column"):
+        table.require(columns["label_column"])
+    is_wanted = labels is None and (not scoring or "label_column" in columns)
+    takes_own_labels = is_wanted and bool(label_columns(table, ontology.columns))
     delay = 0 if label_delay is None else seconds(label_delay)
     if labels is None and ontology.columns.label_column:
         delay = ontology.columns.label_delay if label_delay is None else delay
@@ -163,7 +164,7 @@ def _events_and_labels(
     else:
         sources = list(filter(None, map(column_labels, parts if takes_own_labels else parts[:-1])))
     if not sources:
-        if takes_own_labels and ontology.columns.label_column:
+        if takes_own_labels:
             raise FileError(f"{tables[-1].name}: the column {ontology.columns.label_column!r} is empty.")
         return parts, None
     return parts, place_labels(sources, delay, [each.rows for each in parts], ontology)
@@ -173,8 +174,7 @@ def _labels_name_events(
     tables: list[Table], ontology: Ontology, listed: Labels | None, takes_own_labels: bool
 ) -> bool:
     if listed is None:
-        has_labels = takes_own_labels and ontology.columns.label_column is not None
-        return has_labels and labelled_column(tables[-1], ontology) is None
+        return takes_own_labels and labelled_column(tables[-1], ontology) is None
     return (
         not ontology.targets and not listed.frame["type"].count() and are_event_ids(listed, tables, ontology)
     )

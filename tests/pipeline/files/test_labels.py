@@ -124,6 +124,13 @@ def test_two_times_are_not_guessed_between_and_columns_can_be_mapped():
     assert events.ontology.targets["outcome"].entity == "payment"
 
 
+def test_names_for_a_labels_file_leave_the_events_alone():
+    labels = LABELS.select("entity", outcome="label", paid_at=TIMES + timedelta(days=1))
+    events = read_events(PAYMENTS, labels=labels, label_column="outcome", label_time="paid_at", guess=True)
+    assert told(events)["p0"][1] == DAY
+    assert len(read_events(PAYMENTS, events.ontology)) == ROWS
+
+
 def test_no_label_precedes_its_event_and_an_untimed_one_waits_as_long_as_any(saved):
     labels = saved("entity,label,reported\np1,fraud,2024-03-01\np2,fraud,2024-03-04 08:20\np3,genuine,\n")
     expected = {"p1": ("fraud", 600), "p2": ("fraud", 3 * DAY + 1200), "p3": ("genuine", 3 * DAY + 1800)}

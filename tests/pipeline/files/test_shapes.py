@@ -83,6 +83,7 @@ SAME_EVENTS = {
     "array.json": LISTED,
     "indented.json.gz": gzip.compress(json.dumps(json.loads(LISTED), indent=2).encode()),
     "wrapped.json": f'{{"count": 40, "page": {{"next": null}}, "results": {LISTED}, "tags": ["x"]}}',
+    "joined.json": "".join(f'{{"Records": [{line}]}}\n' for line in OBJECTS.splitlines()),
     "json.log": OBJECTS,
     "colons.dat": lines("", "n{a}::n{b}::{t}"),
     "one_trailing_tab.data": lines("", "n{a}\tn{b}\t{t}").replace(f"{T + 120}", f"{T + 120}\t"),
