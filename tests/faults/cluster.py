@@ -33,7 +33,7 @@ class Cluster:
         self._traffic = traffic
         self._started = 0
         self.processes = multiprocessing.get_context("forkserver")
-        self.processes.set_forkserver_preload(["tests.faults.run", "tests.faults.preload"])
+        self.processes.set_forkserver_preload(["tests.support.postgres", "tests.faults.preload"])
 
     def faults(self):
         return {

@@ -14,6 +14,7 @@ from graphtide.client.sending import DeliveryError
 from graphtide.config.options import Shard
 from graphtide.engine import Engine
 from graphtide.files import read_events
+from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.codec import decode_predictions, to_batch
 from graphtide_schemas.formats import SINGLE_OBJECT
 from graphtide_schemas.kinds import MICROSECONDS, Entity
@@ -29,6 +30,7 @@ from tests.support.topics import read_messages
 from tests.support.workers import publish
 
 _YEAR = 365 * 86_400
+_REPLAYED_AT_ONCE = 100
 
 
 class Mishaps:
@@ -60,12 +62,22 @@ class Mishaps:
         state = ShardState.empty(
             Shard(shard, deployment.shards), deployment.first_model, settings, pipeline.store.models.load
         )
-        messages = (unpack(value) for (home, _), value in sorted(self._inbox.items()) if home == shard)
-        output = Output()
+        messages = [unpack(value) for (home, _), value in sorted(self._inbox.items()) if home == shard]
+        scored = []
         with patch.object(Engine, "process", process_or_fail), patch("graphtide_workers.shard.state.log"):
-            state.apply_carefully(messages, output)
+            for start in range(0, len(messages), _REPLAYED_AT_ONCE):
+                some, output = messages[start : start + _REPLAYED_AT_ONCE], Output()
+                before = Snapshot(state.model_version, {}, state.snapshot())
+                try:
+                    state.apply(some, output)
+                except IndexError:
+                    state = ShardState.restore(
+                        state.engine.shard, before, settings, pipeline.store.models.load
+                    )
+                    state.apply_carefully(some, output := Output())
+                scored += output.scored
         (limit,) = record_limits(settings.kafka, [settings.topics.predictions]).values()
-        predictions = pa.concat_batches([predictions for _, predictions in output.scored])
+        predictions = pa.concat_batches([predictions for _, predictions in scored])
         return state, pa.table(decode_predictions(fit_predictions(predictions, SINGLE_OBJECT, limit)).events)
 
     def _wrong_clocks(self):

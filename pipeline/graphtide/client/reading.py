@@ -1,10 +1,10 @@
 """A consumer of one topic that sees only committed records."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -28,7 +28,6 @@ _NOT_ASSIGNED = -1
 _KEEP_UP_SECONDS = 0.5
 # A member that has died is noticed by its heartbeats. One that is slow over a record must not lose its place.
 _MEMBERSHIP = {"max.poll.interval.ms": 86_400_000}
-# A new or moved partition is listed a moment before its leader serves it.
 _NO_LEADER_YET = (
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.LEADER_NOT_AVAILABLE,
@@ -36,6 +35,21 @@ _NO_LEADER_YET = (
     KafkaError.OFFSET_NOT_AVAILABLE,
 )
 _CLIENT_SIDE = 0  # librdkafka's own errors have negative codes; it recovers from those that are not fatal
+
+
+Result = TypeVar("Result")
+
+
+def once_served(request: Callable[[], Result], timeout: float = CONNECT_SECONDS) -> Result:
+    """One broker lists a new or moved partition a while before another knows of it, or serves it."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return request()
+        except KafkaException as error:
+            if error.args[0].code() not in _NO_LEADER_YET or time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)
 
 
 class Reader:
@@ -129,17 +143,10 @@ class Reader:
 
     def skip_to_end(self, timeout: float = CONNECT_SECONDS) -> None:
         """Read exactly what is committed from now on."""
-        deadline = time.monotonic() + timeout
         # Asked for now: left to the consumer, the end would be looked up some time later.
         places = [TopicPartition(self.topic, each, OFFSET_END) for each in self._partitions]
         with self._explained():
-            while True:
-                try:
-                    return self._assign(self._consumer.offsets_for_times(places, timeout))
-                except KafkaException as error:
-                    if error.args[0].code() not in _NO_LEADER_YET or time.monotonic() > deadline:
-                        raise
-                time.sleep(0.05)
+            self._assign(once_served(lambda: self._consumer.offsets_for_times(places, timeout), timeout))
 
     @property
     def _consumer(self) -> Consumer:
@@ -162,11 +169,14 @@ class Reader:
 
     @cached_property
     def _partitions(self) -> list[int]:
-        with self._explained():
+        def partitions() -> list[int]:
             found = self._consumer.list_topics(self.topic, CONNECT_SECONDS).topics[self.topic]
             if found.error:
                 raise KafkaException(found.error)
-        return list(found.partitions)
+            return list(found.partitions)
+
+        with self._explained():
+            return once_served(partitions)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

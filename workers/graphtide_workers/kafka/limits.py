@@ -1,10 +1,12 @@
 """How large a record each topic takes, and how much a reader fetches at a time."""
 
 from collections.abc import Iterable
+from concurrent.futures import Future
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
 
+from graphtide.client.reading import once_served
 from graphtide.config.settings import KafkaSettings
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, client_config
@@ -27,19 +29,23 @@ SMALL_FETCHES = {
 def topic_setting(kafka: KafkaSettings, topics: Iterable[str], name: str, unknown: str) -> dict[str, str]:
     """By topic. It is `unknown` where this login may not see it."""
     resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
-    values = {}
+
+    def values() -> dict[str, str]:
+        described = admin.describe_configs(resources, request_timeout=PATIENCE_SECONDS)
+        return {each.name: _value(described[each], name) or unknown for each in resources}
+
     with AdminClient(client_config(kafka)) as admin:
-        for resource, described in admin.describe_configs(
-            resources, request_timeout=PATIENCE_SECONDS
-        ).items():
-            try:
-                entry = described.result().get(name)
-            except KafkaException as error:
-                if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                    raise
-                entry = None
-            values[resource.name] = entry.value if entry else unknown
-    return values
+        return once_served(values)
+
+
+def _value(described: Future, name: str) -> str | None:
+    try:
+        entry = described.result().get(name)
+    except KafkaException as error:
+        if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            raise
+        return None
+    return entry.value if entry else None
 
 
 def record_limits(kafka: KafkaSettings, topics: Iterable[str]) -> dict[str, int]:
