@@ -21,7 +21,7 @@ import torch
 from graphtide.config.ontology import Ontology
 from graphtide.config.options import Outputs
 from graphtide.engine import Engine
-from graphtide.evaluation.timeline import TEST_FROM, Head, TestFrom
+from graphtide.evaluation.timeline import TEST_FROM, FirstRows, TestFrom
 from graphtide.files import EventFile, read_events
 from graphtide.model import Model
 from graphtide.training import TrainingSettings, train
@@ -131,7 +131,7 @@ def batches(events: EventSource, size: int = BATCH) -> Iterator[pa.RecordBatch]:
 def quick_model(events: EventSource, ontology: Ontology | None = None) -> Model:
     """The default model, briefly trained: longer training changes its weights but not its speed."""
     note("Training a model")
-    model = train(Head(events, min(len(events), _TRAINING_ROWS)), ontology, TrainingSettings(effort=0.1))
+    model = train(FirstRows(events, min(len(events), _TRAINING_ROWS)), ontology, TrainingSettings(effort=0.1))
     Engine(model).process(events.slice(0, 64))  # loads the compiled kernels, so that no timing does
     return model
 

@@ -180,7 +180,8 @@ class OnlineTrainer:
         rows = self._rows()
         old = max(len(rows) - self.settings.window, 0)
         self._base.replay(rows.slice(0, old))
-        self._window, self._first = [rows.slice(old)], self._first + old
+        self._window = [rows.slice(old)]
+        self._first = self._first + old
         return self._window[0]
 
     def _rows(self) -> pa.RecordBatch:

@@ -22,7 +22,8 @@ from graphtide_schemas.queries import Answer, Query, Question, Ranked, Wait
 MAX_ITEMS_RANKED = 50_000  # on each shard; beyond it, the most recently active are ranked
 _BUSIEST_SOURCES = 16
 # A query that names no relation is about those that its source is likely to choose.
-_MOST_RELATIONS, _LEAST_RELATION = 8, 0.02
+_MOST_RELATIONS = 8
+_LEAST_RELATION = 0.02
 _OF_NODE = (Kind.DELETE_NODE, Kind.UPDATE_NODE, *EDGE_KINDS, *PARTNER_KINDS)
 _OF_PAIR = (*EDGE_KINDS, *PARTNER_KINDS)
 
@@ -51,8 +52,11 @@ class Inquiry:
     """One query, with its entities and time resolved."""
 
     def __init__(self, query: Query, probe: Probe) -> None:
-        self.query, self.probe = query, probe
-        self.network, self.state, self.design = probe.network, probe.state, probe.network.design
+        self.query = query
+        self.probe = probe
+        self.network = probe.network
+        self.state = probe.state
+        self.design = probe.network.design
         self.slots = self.state.find([name_of(entity) for entity in query.entities])
         self.known = probe.is_known(self.slots)
         self.now = probe.soon
@@ -222,7 +226,8 @@ class Inquiry:
     def likeliest_items(self) -> Fields:
         """Eq. 17, by intensity, among the items whose anchor this shard owns."""
         self._needs(0)
-        kind, graph = self._kind(_OF_NODE), self.state.graph
+        kind = self._kind(_OF_NODE)
+        graph = self.state.graph
         if kind in EDGE_KINDS:
             pairs = self.state.live_edges().nonzero()[0]
             sources = self.state.pairs["ends"][:, 0]
@@ -233,10 +238,8 @@ class Inquiry:
                 )
             pairs = self._latest(pairs[wanted], graph.pairs.times)
             items = self.probe.edge_items(kind, pairs[np.argsort(sources[pairs], kind="stable")], self.now)
-            scores, ends = (
-                self.probe.log_targets(items)[:, 0],
-                np.column_stack([items.sources, items.targets]),
-            )
+            scores = self.probe.log_targets(items)[:, 0]
+            ends = np.column_stack([items.sources, items.targets])
             ranked = [
                 self._ranked(scores[row], *ends[row], name=items.relations[row]) for row in self._best(scores)
             ]
@@ -296,7 +299,8 @@ class Inquiry:
     def neighbours(self) -> Fields:
         """The latest counterparts, newest first, each with the number of events between the two."""
         self._needs(1)
-        graph, node = self.state.graph, int(self.slots[0])
+        graph = self.state.graph
+        node = int(self.slots[0])
         ring = graph.ring[node, LATEST]
         ranked = []
         for other in ring[self.probe.is_known(ring)][: self.query.top].tolist():

@@ -16,7 +16,8 @@ from graphtide_schemas.kinds import MICROSECONDS
 
 DAY = 86_400 * MICROSECONDS
 COUNT, NOVELTY, SIZE, GAP, DAY_SINE, DAY_COSINE, HALF_DAY_SINE, HALF_DAY_COSINE = range(FIXED_MARKS)
-RECENTLY, EVER = 0, 1
+RECENTLY = 0
+EVER = 1
 LEAST_VARIANCE = 1e-3
 
 
@@ -52,8 +53,11 @@ def mark_attributes(
         marks[seated] = 1
     for number in range(numbers):
         if present[rules.numbers[number]]:
-            value, first = values[rules.numbers[number]], FIXED_MARKS + MARKS_A_NUMBER * number
-            marks[first], marks[first + 1], marks[first + 2] = 1, value, value * value
+            value = values[rules.numbers[number]]
+            first = FIXED_MARKS + MARKS_A_NUMBER * number
+            marks[first] = 1
+            marks[first + 1] = value
+            marks[first + 2] = value * value
             mean, variance = _moments(past, first)
             marks[first + 3] = min((value - mean) ** 2 / variance, 25.0)
             if seat != NONE:
@@ -73,14 +77,16 @@ def write_profile(rules: Rules, activity: np.ndarray, age: int, profile: np.ndar
     """Totals as means and logarithms."""
     numbers = len(rules.numbers)
     for span in range(SPANS):
-        totals, base = activity[span], span * rules.marks
+        totals = activity[span]
+        base = span * rules.marks
         for mark in range(rules.marks):
             profile[base + mark] = totals[mark] / max(totals[COUNT], 1e-6)
         profile[base + COUNT] = math.log(1 + max(totals[COUNT], 0.0))
         for number in range(numbers):
             first = FIXED_MARKS + MARKS_A_NUMBER * number
             mean, variance = _moments(totals, first)
-            profile[base + first + 1], profile[base + first + 2] = mean, math.log(variance) / 2
+            profile[base + first + 1] = mean
+            profile[base + first + 2] = math.log(variance) / 2
             for place in range(rules.places):
                 seated = FIXED_MARKS + MARKS_A_NUMBER * numbers + place * (1 + numbers)
                 profile[base + seated + 1 + number] = totals[seated + 1 + number] / (totals[seated] + 0.1)

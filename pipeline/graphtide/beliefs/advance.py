@@ -56,7 +56,9 @@ def advance(
     rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, shards: int, notes: Notes
 ) -> None:
     for row in range(len(frame.kind)):
-        kind, first, end = frame.kind[row], frame.offsets[row], frame.offsets[row + 1]
+        kind = frame.kind[row]
+        first = frame.offsets[row]
+        end = frame.offsets[row + 1]
         if first == end or frame.slot[first] == NONE:
             continue
         for member in range(first, first if kind == LOOK else end):
@@ -94,7 +96,9 @@ def _lap(updated: np.ndarray, lane: int, time: int) -> float:
 def _describe(
     rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, member: int, notes: Notes
 ) -> None:
-    row, slot, width = frame.row[member], frame.slot[member], frame.values.shape[1]
+    row = frame.row[member]
+    slot = frame.slot[member]
+    width = frame.values.shape[1]
     whole = frame.kind[row] == _ADD_NODE or frame.kind[row] == _UPDATE_NODE
     for column in range(width):
         if frame.present[row, column] and (whole or rules.owns[frame.seat[member], column]):
@@ -113,10 +117,13 @@ def _describe(
 def _meet(
     rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, row: int, shards: int, notes: Notes
 ) -> None:
-    first, end, time = frame.offsets[row], frame.offsets[row + 1], frame.time[row]
+    first = frame.offsets[row]
+    end = frame.offsets[row + 1]
+    time = frame.time[row]
     owners = 0
     for member in range(first, end):
-        slot, seat = frame.slot[member], frame.seat[member]
+        slot = frame.slot[member]
+        seat = frame.seat[member]
         owners |= 1 << entities.digest[slot] % shards % MIRROR_BITS
         if seat != NONE:
             notes.elapsed[member, 0] = _lap(entities.updated[slot], rules.lane[seat], time)
@@ -141,7 +148,8 @@ def _link_member(rules: Rules, entities: Entities, lasting: Lasting, frame: Fram
     In a crowd, only those alone in their role link to all. The rest link to those and to eight others.
     """
     row = frame.row[member]
-    first, leads = frame.offsets[row], frame.leads[row]
+    first = frame.offsets[row]
+    leads = frame.leads[row]
     size = frame.offsets[row + 1] - first
     to_all = size - leads <= ALL_PAIRS_UP_TO or member - first < leads
     holds = INTERACTED if frame.kind[row] == _INTERACTION else EDGE * (frame.kind[row] == _ADD_EDGE)
@@ -159,7 +167,8 @@ def _link_member(rules: Rules, entities: Entities, lasting: Lasting, frame: Fram
 def _record(
     rules: Rules, lasting: Lasting, frame: Frame, member: int, own: int, novelty: int, notes: Notes
 ) -> None:
-    row, place = frame.row[member], lasting.meetings[own] % RECENT
+    row = frame.row[member]
+    place = lasting.meetings[own] % RECENT
     first = frame.offsets[row]
     size = frame.offsets[row + 1] - first
     lasting.meetings[own] += 1

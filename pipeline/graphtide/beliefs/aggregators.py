@@ -34,13 +34,16 @@ class TimeAggregator(nn.Module, ABC):
         following = np.full(len(previous) + 1, -1)
         following[previous] = np.arange(len(previous))
         rows = np.flatnonzero(previous < 0)
-        state, order, states = initial[rows], [], []
+        state = initial[rows]
+        order = []
+        states = []
         while len(rows):
             state = self(update[rows], elapsed[rows], state)
             order.append(rows)
             states.append(state)
             rows = following[rows]
-            state, rows = state[rows >= 0], rows[rows >= 0]
+            state = state[rows >= 0]
+            rows = rows[rows >= 0]
         return torch.cat(states)[np.argsort(np.concatenate(order))]
 
 
@@ -120,7 +123,8 @@ class _RunningMean(torch.autograd.Function):
         context: Any, kept: Tensor, candidate: Tensor, initial: Tensor, previous: np.ndarray
     ) -> Tensor:
         arrays = [np.ascontiguousarray(each.detach().numpy()) for each in (kept, candidate)]
-        before, after = np.array(initial.detach().numpy(), order="C"), np.empty_like(arrays[0])
+        before = np.array(initial.detach().numpy(), order="C")
+        after = np.empty_like(arrays[0])
         _run_forward(arrays[0], arrays[1], previous, before, after)
         context.arrays = *arrays, before, previous
         return torch.from_numpy(after)

@@ -31,7 +31,8 @@ class _Inputs(NamedTuple):
 
 @torch.no_grad()
 def answer_belief(model: BeliefModel, view: BeliefView, query: Query) -> Answer:
-    answer, layout = Answer(query.query_id, Question.BELIEF, ""), model.layout
+    answer = Answer(query.query_id, Question.BELIEF, "")
+    layout = model.layout
     if len(query.entities) != 1:
         return replace(answer, error=f"a belief query names one entity, not {len(query.entities)}")
     entity = query.entities[0]
@@ -42,7 +43,8 @@ def answer_belief(model: BeliefModel, view: BeliefView, query: Query) -> Answer:
         return replace(
             answer, error=f"the model has no such belief for the type {entity.type!r}; it has {listed}"
         )
-    estimator, head = model.estimators[fitting.index(True)], layout.heads[fitting.index(True)]
+    estimator = model.estimators[fitting.index(True)]
+    head = layout.heads[fitting.index(True)]
     slot = int(view.state.names.find([name_of(entity)])[0])
     known = slot != ABSENT and view.state.entities["known"][slot]
     actual = _inputs(model, view, slot) if known else _blank(model, view)
@@ -102,7 +104,9 @@ def _attributes(explainer: Explainer, actual: _Inputs) -> Iterator[tuple[Ranked,
 
 def _labels(view: BeliefView, slot: int, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:
     """Labelled counterparts, then theirs, each with the inputs that its label's absence would give."""
-    entities, lasting, own = view.entities, view.lasting, view.lasting_row(slot)
+    entities = view.entities
+    lasting = view.lasting
+    own = view.lasting_row(slot)
     routes: dict[int, tuple[int, ...]] = {}
     for row in [*([] if own == NONE else [own]), *_linked(view, slot)]:
         through = int(lasting.entity[row])
@@ -123,7 +127,8 @@ def _labels(view: BeliefView, slot: int, actual: _Inputs) -> Iterator[tuple[Rank
 
 
 def _label_text(view: BeliefView, slot: int) -> str:
-    texts, columns = [], np.split(view.entities.labels[slot], view.rules.columns[1:-1])
+    texts = []
+    columns = np.split(view.entities.labels[slot], view.rules.columns[1:-1])
     for (name, target), (given, *values) in zip(view.layout.targets, columns, strict=True):
         if given:
             texts.append(
@@ -134,7 +139,10 @@ def _label_text(view: BeliefView, slot: int) -> str:
 
 def _interactions(view: BeliefView, slot: int, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:
     """Recent interactions, each with the inputs less what it added to the state and the statistics."""
-    rules, lasting, width, row = view.rules, view.lasting, view.layout.width, view.lasting_row(slot)
+    rules = view.rules
+    lasting = view.lasting
+    width = view.layout.width
+    row = view.lasting_row(slot)
     if row == NONE:
         if len(met := lasting.entity[_linked(view, slot)]):
             states = np.where(np.arange(len(actual.states)) < width, actual.states, 0)
@@ -144,7 +152,8 @@ def _interactions(view: BeliefView, slot: int, actual: _Inputs) -> Iterator[tupl
         time = int(lasting.recent_times[row, place])
         seat = int(lasting.recent_seats[row, place]) - 1
         other = int(lasting.recent_partners[row, place])
-        states, reading = actual.states.copy(), actual.reading.copy()
+        states = actual.states.copy()
+        reading = actual.reading.copy()
         if seat != NONE and view.layout.hops:
             states[(1 + rules.lane[seat]) * width :][:width] -= lasting.recent_moves[row, place]
         kept = np.array([[np.exp(-max(lasting.clock[row] - time, 0) / rules.scales[1])], [1.0]])

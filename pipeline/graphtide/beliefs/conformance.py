@@ -87,9 +87,11 @@ def _check_module(
 
 
 def _check_time(part: type) -> None:
-    module, rows = _built(part, 5, _WIDTH), 40
+    module = _built(part, 5, _WIDTH)
+    rows = 40
     _require(module.state_width >= module.width == _WIDTH, "a state must be at least `width` wide")
-    update, elapsed = torch.randn(rows, 5), torch.tensor([0, 1e-6, 60, 3e9]).repeat(rows // 4)
+    update = torch.randn(rows, 5)
+    elapsed = torch.tensor([0, 1e-6, 60, 3e9]).repeat(rows // 4)
     blank = torch.zeros(rows, module.state_width)
     initial = module(torch.randn(rows, 5), elapsed, blank).detach()
     together = _check_module(module, (5, _WIDTH), (update, elapsed, initial), (rows, module.state_width))
@@ -108,10 +110,14 @@ def _check_time(part: type) -> None:
 
 
 def _check_space(part: type) -> None:
-    sizes, counts = (5, 2, 3, 4, _WIDTH), torch.tensor([1, 2, 5, 1000])
-    module, group = _built(part, *sizes), torch.repeat_interleave(counts)
+    sizes = (5, 2, 3, 4, _WIDTH)
+    counts = torch.tensor([1, 2, 5, 1000])
+    module = _built(part, *sizes)
+    group = torch.repeat_interleave(counts)
     rows = len(group)
-    states, labels, role = torch.randn(rows, 5), torch.rand(rows, 2), torch.randint(3, (rows,))
+    states = torch.randn(rows, 5)
+    labels = torch.rand(rows, 2)
+    role = torch.randint(3, (rows,))
     environment = torch.randn(len(counts), 4)
     output = _check_module(module, sizes, (states, labels, role, group, environment), (rows, _WIDTH))
     for number in range(len(counts)):
@@ -130,8 +136,10 @@ def _check_space(part: type) -> None:
 
 def _check_readout(part: type) -> None:
     for sizes in ((6, 4, 3), (6, 0, 1)):
-        module, (inputs, evidence, outputs) = _built(part, *sizes), sizes
-        features, nearby = torch.randn(9, inputs), torch.randn(9, outputs, evidence)
+        module = _built(part, *sizes)
+        (inputs, evidence, outputs) = sizes
+        features = torch.randn(9, inputs)
+        nearby = torch.randn(9, outputs, evidence)
         together = _check_module(module, sizes, (features, nearby), (9, outputs))
         alone = [module(features[[row]], nearby[[row]]) for row in range(9)]
         _require(_same(torch.cat(alone), together), "a row must not depend on the other rows")
@@ -141,7 +149,8 @@ def _check_readout(part: type) -> None:
 
 
 def _check_encoder(part: type) -> None:
-    encoder, accepted = part(), 0
+    encoder = part()
+    accepted = 0
     for sample in _SAMPLES:
         values = pa.array(sample)
         try:

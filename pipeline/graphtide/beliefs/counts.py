@@ -94,7 +94,8 @@ def set_label(
     rules: Rules, entities: Entities, lasting: Lasting, slot: int, target: int, label: float
 ) -> None:
     """Gives, changes or, with NaN, withdraws a label, on past counterparts too. NONE is every target."""
-    links, labels = link_count(entities, lasting, slot), entities.labels[slot]
+    links = link_count(entities, lasting, slot)
+    labels = entities.labels[slot]
     if entities.labelled[slot]:
         _send(rules, entities, lasting, slot, 0, links, -1.0)
     first, end = (0, len(labels)) if target == NONE else (rules.columns[target], rules.columns[target + 1])
@@ -102,7 +103,8 @@ def set_label(
         labels[column] = 0
     if not math.isnan(label):
         column = first + 1 + (0 if rules.numeric[target] else int(label))
-        labels[first], labels[column] = 1, label if rules.numeric[target] else 1.0
+        labels[first] = 1
+        labels[column] = label if rules.numeric[target] else 1.0
         for position in range(links):
             row = link_at(entities, lasting, slot, position)[0]
             if row != NONE:

@@ -92,7 +92,8 @@ def examples_for(
     reported = np.union1d(history.label[labels], history.reported[head.target])
     if len(target.classes) == 2 and len(reported) == 1 and len(labels):
         values = _silence_as_other_class(history, labels, moments, values)
-    moments, values = moments[~np.isnan(values)], values[~np.isnan(values)]
+    moments = moments[~np.isnan(values)]
+    values = values[~np.isnan(values)]
     units = history.entity[moments]
     if head.derived:
         moments, values, units = _by_next_meeting(history, head.type, moments, values)
@@ -127,8 +128,10 @@ def _by_next_meeting(
     history: History, entity_type: int, labelled: np.ndarray, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Gives each moment of a card the label of the card's next payment."""
-    label, unit = np.full(history.row[-1] + 1, np.nan, np.float32), np.zeros(history.row[-1] + 1, np.int64)
-    label[history.row[labelled]], unit[history.row[labelled]] = values, history.entity[labelled]
+    label = np.full(history.row[-1] + 1, np.nan, np.float32)
+    unit = np.zeros(history.row[-1] + 1, np.int64)
+    label[history.row[labelled]] = values
+    unit[history.row[labelled]] = history.entity[labelled]
     moments = history.among((history.type == entity_type) & np.isin(history.kind, MEETINGS))
     following = history.row[moments[1:]]
     usable = (np.diff(history.entity[moments]) == 0) & ~np.isnan(label[following])
@@ -150,7 +153,8 @@ def _thinned(examples: Moments, classes: bool, most: int, random: np.random.Gene
     sampled = random.random(len(first)) < chance
     quota = np.clip(_MOMENTS_A_HEAD // max(sampled.sum(), 1), 1, _MOMENTS_AN_ENTITY)
     # Later moments are likelier to be kept: most of an entity's life is spent with a history.
-    sizes, order = np.bincount(group), np.argsort(group, kind="stable")
+    sizes = np.bincount(group)
+    order = np.argsort(group, kind="stable")
     place = np.arange(len(group)) - (np.cumsum(sizes) - sizes)[group[order]]
     priority = np.empty(len(group))
     priority[order] = random.exponential(size=len(group)) / (1 + place)

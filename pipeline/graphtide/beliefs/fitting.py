@@ -33,8 +33,11 @@ class HeadFit:
     def __init__(
         self, estimator: Estimator, examples: Moments, rules: Rules, random: np.random.Generator
     ) -> None:
-        self.estimator, self.examples, self._random = estimator, examples, random
-        count, self._classes = len(examples.label), len(estimator.offset)
+        self.estimator = estimator
+        self.examples = examples
+        self._random = random
+        count = len(examples.label)
+        self._classes = len(estimator.offset)
         self.readings = torch.zeros(count, rules.features)
         self.states = torch.zeros(count, len(estimator.center) - estimator.readings)
         self._kind = np.zeros(count, np.int64) if estimator.numeric else examples.label.astype(np.int64)
@@ -79,7 +82,8 @@ class HeadFit:
 
     def standardise(self) -> None:
         """Fixes the scales, once. An input that never varied is switched off: its weights mean nothing."""
-        estimator, first = self.estimator, self.states.shape[1]
+        estimator = self.estimator
+        first = self.states.shape[1]
         if estimator.trained:
             return
         estimator.shares[:] = torch.from_numpy(self._share)
@@ -101,7 +105,8 @@ class HeadFit:
 
     def loss(self, rows: np.ndarray, states: Tensor) -> Tensor:
         """The weighted sum of Eq. 21's terms for `rows`, with their share of the prior."""
-        readout, weight = self.estimator.readout, self.weight[rows]
+        readout = self.estimator.readout
+        weight = self.weight[rows]
         features, evidence = self.estimator.inputs(states, self.readings[rows])
         outputs = readout(features + self._blur(len(rows)), evidence)
         return self._losses(outputs + self._shift, rows) @ weight + self._prior() * weight.sum()
@@ -152,7 +157,8 @@ class HeadFit:
 
         A warm start also sets the blend, since trees that were not grown again may have gone stale.
         """
-        estimator, rows = self.estimator, np.flatnonzero(self.held_out)
+        estimator = self.estimator
+        rows = np.flatnonzero(self.held_out)
         with torch.no_grad():
             opinions = estimator.opinions(self.states[rows], self.readings[rows])
         weight = torch.from_numpy(self.examples.weight[rows].astype(np.float32))

@@ -13,7 +13,7 @@ from graphtide.beliefs.layout import ANY, NONE, BeliefLayout
 from graphtide.config.ontology import Target
 from graphtide.features.attributes import SORTS, SPARE_COLUMNS, Encoding
 from graphtide.state.admission import Admitted
-from graphtide.state.labels import NO_LABEL, Labels, text_codes
+from graphtide.state.labels import NO_LABEL, GivenLabels, text_codes
 from graphtide.tables.arrow import entity_names, flattened, to_numpy
 from graphtide_schemas.kinds import Kind
 
@@ -94,7 +94,8 @@ class Framer:
         self.columns = [field.name for field in self._encoding.fields for _ in range(field.width)]
         self.numbers = [span.start for field, span in self._encoding.spans() if field.sort in SORTS[:2]]
         if layout.encoding is None:
-            self.columns, self.numbers = [""] * SPARE_COLUMNS, list(range(SPARE_COLUMNS))
+            self.columns = [""] * SPARE_COLUMNS
+            self.numbers = list(range(SPARE_COLUMNS))
         self.numbers = self.numbers[:_MAX_NUMBERS]
         hashed = [f"hashed[{column}]" for column in range(SPARE_COLUMNS) if layout.encoding is None]
         of_plugins = [
@@ -154,8 +155,10 @@ class Framer:
         first = known[0].shape[1]
         values[rows, :first], present[rows, :first] = known
         for name, encoder in self._encoders.items():
-            flat, owner = attributes.flatten(), rows[to_numpy(pc.list_parent_indices(attributes))]
-            columns, first = slice(first, first + encoder.width), first + encoder.width
+            flat = attributes.flatten()
+            owner = rows[to_numpy(pc.list_parent_indices(attributes))]
+            columns = slice(first, first + encoder.width)
+            first = first + encoder.width
             for sort in SORTS:
                 chosen = to_numpy(pc.and_(pc.equal(flat.field("name"), name), flat.field(sort).is_valid()))
                 # A value of another sort than the one learned is missing, as it is without a plug-in.
@@ -165,7 +168,7 @@ class Framer:
         return values, present, has_unknown
 
     def _labels(
-        self, labels: Labels, types: np.ndarray, stored_targets: tuple[str, ...]
+        self, labels: GivenLabels, types: np.ndarray, stored_targets: tuple[str, ...]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The target and value of each label; NONE for one that fits no target."""
         targets = np.full(len(types), NONE)

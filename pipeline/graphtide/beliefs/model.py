@@ -40,7 +40,8 @@ class Estimator(nn.Module):
 
     def __init__(self, readout: Any, states: int, readings: int, evidence: np.ndarray, trees: bool) -> None:
         super().__init__()
-        self.readings, outputs = readings, len(evidence)
+        self.readings = readings
+        outputs = len(evidence)
         self.readout = readout(states + readings, evidence.shape[1], outputs)
         self.trees = Trees(outputs) if trees else None
         self.register_buffer("timely", torch.tensor(False))  # has learned from events as they happened
@@ -89,7 +90,8 @@ class Estimator(nn.Module):
 class BeliefModel(nn.Module):
     def __init__(self, layout: BeliefLayout, seed: int = 0) -> None:
         super().__init__()
-        self.layout, self.framer = layout, Framer(layout)
+        self.layout = layout
+        self.framer = Framer(layout)
         self.rules = Rules.of(layout, self.framer)
         seats = layout.seats
         self.seat_relation = np.array([*(layout.relations.index(seat.relation) for seat in seats), NONE])
@@ -107,14 +109,20 @@ class BeliefModel(nn.Module):
         return conforming_plugin(path, built_in.__bases__[0]) if path else built_in
 
     def _build_aggregators(self) -> None:
-        layout, width, attributes = self.layout, self.layout.width, len(self.framer.columns)
-        in_time, paper = {"markov": Markov, "lookback": LookBack}[layout.time], layout.preset == "paper"
-        intrinsic, extrinsic = self._part("intrinsic", in_time), self._part("extrinsic", in_time)
+        layout = self.layout
+        width = self.layout.width
+        attributes = len(self.framer.columns)
+        in_time = {"markov": Markov, "lookback": LookBack}[layout.time]
+        paper = layout.preset == "paper"
+        intrinsic = self._part("intrinsic", in_time)
+        extrinsic = self._part("extrinsic", in_time)
         self.intrinsic = nn.ModuleList(intrinsic(max(2 * attributes, 1), width) for _ in layout.types)
         self.state_widths = intrinsic(1, width).state_width, extrinsic(width, width).state_width
-        self.space, self.extrinsic = nn.ModuleDict(), nn.ModuleDict()
+        self.space = nn.ModuleDict()
+        self.extrinsic = nn.ModuleDict()
         for hop in range(layout.hops):
-            inputs, labels = 2 * width if hop or paper else width, int(self.rules.columns[-1]) * paper
+            inputs = 2 * width if hop or paper else width
+            labels = int(self.rules.columns[-1]) * paper
             for relation in range(len(layout.relations)):
                 roles = int(np.count_nonzero(self.seat_relation == relation))
                 space = self._part("space", RolePool)(inputs, labels, roles, attributes + SETTING, width)
@@ -124,12 +132,15 @@ class BeliefModel(nn.Module):
             )
 
     def _build_estimators(self) -> None:
-        layout, rules, full = self.layout, self.rules, self.layout.preset == "full"
+        layout = self.layout
+        rules = self.rules
+        full = self.layout.preset == "full"
         states = layout.width * (1 + rules.lanes * (layout.hops > 0))
         readings = {"full": rules.features, "paper": 0, "intrinsic": 2 * len(self.framer.columns)}[
             layout.preset
         ]
-        readout, self.estimators = self._part("readout", Layered), []
+        readout = self._part("readout", Layered)
+        self.estimators = []
         for head in layout.heads:
             evidence = evidence_columns(rules, head.target)[:, : None if full else 0].copy()
             trees = readings > 0 and readout is Layered and not head.derived

@@ -34,11 +34,13 @@ class BeliefLists:
         readings: np.ndarray,
         reasons_above: float,
     ) -> pa.ListArray:
-        members, types = np.flatnonzero(wanted), frame.type[wanted]
+        members = np.flatnonzero(wanted)
+        types = frame.type[wanted]
         chosen = [np.flatnonzero(types == head.type) for head in model.layout.heads]
         member = members[np.concatenate(chosen)]
         target = np.repeat([head.target for head in model.layout.heads], [len(rows) for rows in chosen])
-        outputs, first = np.full((len(member), max(self._class_counts.max(), 1)), -np.inf, np.float32), 0
+        outputs = np.full((len(member), max(self._class_counts.max(), 1)), -np.inf, np.float32)
+        first = 0
         risks = np.full(len(member), np.nan, np.float32)
         reasons: dict[int, list[str]] = {}
         for head, (estimator, rows) in enumerate(zip(model.estimators, chosen, strict=True)):
@@ -67,7 +69,9 @@ class BeliefLists:
         self, entities: pa.StructArray, origin: np.ndarray, target: np.ndarray, outputs: np.ndarray
     ) -> list[pa.Array]:
         """Those of BELIEF, up to its classes."""
-        counts, first, best = self._class_counts[target], self._first_class[target], outputs.argmax(1)
+        counts = self._class_counts[target]
+        first = self._first_class[target]
+        best = outputs.argmax(1)
         belief, place = np.nonzero(np.arange(outputs.shape[1]) < counts[:, None])
         classes = pa.StructArray.from_arrays(
             [self._classes.take(first[belief] + place), pa.array(outputs[belief, place])],

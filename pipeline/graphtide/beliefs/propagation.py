@@ -50,7 +50,8 @@ class _Chain(NamedTuple):
 
 def propagate(model: BeliefModel, trace: Trace, intrinsic: np.ndarray, extrinsic: np.ndarray) -> Propagated:
     """Updates the stored `intrinsic` and `extrinsic` states in place. Gradients stop at them."""
-    width, chain = model.layout.width, _chain(model, trace)
+    width = model.layout.width
+    chain = _chain(model, trace)
     described = np.flatnonzero(trace.described)
     own = _table(intrinsic[chain.slots], len(trace.slot))
     updates = torch.from_numpy(trace.attributes)
@@ -59,7 +60,8 @@ def propagate(model: BeliefModel, trace: Trace, intrinsic: np.ndarray, extrinsic
         _scan(model.intrinsic[number], own, updates[rows], members, chain.previous[:, 1], trace.elapsed[:, 1])
     intrinsic[chain.slots] = own.detach().numpy()[chain.last[:, -1]]
     described_as = _rows(own, chain.after[:, -1], width)
-    states, moves = [described_as[trace.wanted]], np.zeros((len(trace.slot), width), np.float32)
+    states = [described_as[trace.wanted]]
+    moves = np.zeros((len(trace.slot), width), np.float32)
 
     table = None
     for hop in range(model.layout.hops):
@@ -93,12 +95,15 @@ def _round(
         own = torch.cat([own, _rows(earlier, chain.before[:, :-1], width).sum(1)], 1)
     table = _table(stored, len(trace.slot))
     for relation, members in _groups(model.seat_relation[trace.seat], len(model.layout.relations)):
-        seats, starts = trace.seat[members], np.diff(trace.row[members], prepend=NONE) > 0
-        group, environment = np.cumsum(starts) - 1, trace.environment[trace.row[members[starts]]]
+        seats = trace.seat[members]
+        starts = np.diff(trace.row[members], prepend=NONE) > 0
+        group = np.cumsum(starts) - 1
+        environment = trace.environment[trace.row[members[starts]]]
         given = trace.labels[members], model.seat_role[seats], group, environment
         messages = model.space[f"{hop}/{relation}"](_rows(own, members), *map(torch.from_numpy, given))
         for lane, rows in _groups(model.seat_lane[seats], len(model.layout.lanes)):
-            aggregator, previous = model.extrinsic[f"{hop}/{lane}"], chain.previous[:, 0]
+            aggregator = model.extrinsic[f"{hop}/{lane}"]
+            previous = chain.previous[:, 0]
             _scan(aggregator, table, _rows(messages, rows), members[rows], previous, trace.elapsed[:, 0])
     return table
 
@@ -112,7 +117,8 @@ def _scan(
     elapsed: np.ndarray,
 ) -> None:
     """Writes the members' new states to their rows of `table`."""
-    first, sources = len(table) - len(previous), previous[members]
+    first = len(table) - len(previous)
+    sources = previous[members]
     within = np.where(sources >= first, np.searchsorted(members, sources - first), NONE)
     initial = torch.from_numpy(table.detach().numpy()[sources])
     states = aggregator.scan(updates, torch.from_numpy(elapsed[members]), within, initial)  # type: ignore[operator]
@@ -138,10 +144,13 @@ def _groups(numbers: np.ndarray, count: int) -> Iterator[tuple[int, np.ndarray]]
 
 def _chain(model: BeliefModel, trace: Trace) -> _Chain:
     slots, entity = np.unique(trace.slot, return_inverse=True)
-    count, lanes, members = len(slots), model.rules.lanes, len(entity)
+    count = len(slots)
+    lanes = model.rules.lanes
+    members = len(entity)
     last = 1 + np.column_stack([np.arange(count * lanes).reshape(count, lanes), np.arange(count)])
     before, after = np.empty((2, members, lanes + 1), np.int64)
-    previous, levels = np.zeros((members, 2), np.int64), np.zeros(count, np.int64)
+    previous = np.zeros((members, 2), np.int64)
+    levels = np.zeros(count, np.int64)
     lane = model.rules.lane[trace.seat]
     _follow(trace.row, entity, lane, trace.described, trace.deleted, last, before, after, previous, levels)
     return _Chain(slots, last, before, after, previous, int(levels.max(initial=1)))
@@ -160,9 +169,12 @@ def _follow(
     previous: np.ndarray,
     levels: np.ndarray,
 ) -> None:
-    count, lanes, end = len(last), last.shape[1] - 1, 0
+    count = len(last)
+    lanes = last.shape[1] - 1
+    end = 0
     while end < len(row):
-        first, level = end, 0
+        first = end
+        level = 0
         while end < len(row) and row[end] == row[first]:
             level = max(level, levels[entity[end]] + 1)
             for each in range(lanes + 1):
@@ -171,9 +183,11 @@ def _follow(
         for member in range(first, end):
             own = last[entity[member]]
             if lane[member] != NONE:
-                previous[member, 0], own[lane[member]] = own[lane[member]], 1 + count * lanes + member
+                previous[member, 0] = own[lane[member]]
+                own[lane[member]] = 1 + count * lanes + member
             if described[member]:
-                previous[member, 1], own[lanes] = own[lanes], 1 + count + member
+                previous[member, 1] = own[lanes]
+                own[lanes] = 1 + count + member
             if deleted[member]:
                 own.fill(0)
         for member in range(first, end):

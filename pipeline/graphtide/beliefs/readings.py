@@ -54,14 +54,20 @@ def read(
     reading: np.ndarray,
 ) -> None:
     """Fills a zeroed `reading` as if neither `slot` nor `hidden`, which may be NONE, had a label."""
-    (pooled, weights), first, row = scratch, entities.attributes.shape[1], lasting_row(entities, slot)
-    heard, reader = pooled[-1], entities.type[slot]
+    (pooled, weights) = scratch
+    first = entities.attributes.shape[1]
+    row = lasting_row(entities, slot)
+    heard = pooled[-1]
+    reader = entities.type[slot]
     _add(reading, entities.attributes[slot])
     # A lasting entity's own row goes first. A transient one has none, and asks its counterparts' labels.
     for position in range(
         -1 if row != NONE else 0, min(link_count(entities, lasting, slot), rules.reach[reader])
     ):
-        far, weight, time, block = row, 1.0, 0, 0
+        far = row
+        weight = 1.0
+        time = 0
+        block = 0
         if position >= 0:
             far, weight, time = link_at(entities, lasting, slot, position)
             if far == NONE:
@@ -114,11 +120,14 @@ def _pool(
     """Adds a counterpart's `counts` to `pooled` as a random walk would, so that a hub says little."""
     for channel in range(CHANNELS):
         if channel == BY_CONTACTS:
-            step, spread = weight, activity[EVER, COUNT]
+            step = weight
+            spread = activity[EVER, COUNT]
         elif channel == BY_COUNTERPARTS:
-            step, spread = 1.0, activity[EVER, NOVELTY]
+            step = 1.0
+            spread = activity[EVER, NOVELTY]
         else:
-            step, spread = 1 / (1 + age / scales[channel]) ** 2, activity[RECENTLY, COUNT]
+            step = 1 / (1 + age / scales[channel]) ** 2
+            spread = activity[RECENTLY, COUNT]
         weights[channel] += step
         share = step / (1 + spread)
         for column in range(counts.shape[1]):
@@ -133,11 +142,13 @@ def _write_shares(rules: Rules, counts: np.ndarray, weights: np.ndarray, shares:
         base = channel * counts.shape[1]
         for target in range(len(rules.numeric)):
             first = rules.columns[target]
-            total, counts[channel, first] = counts[channel, first], 0
+            total = counts[channel, first]
+            counts[channel, first] = 0
             if total > 0:
                 shares[base + first] = math.log(1 + TOTAL_SCALE * total / (weights[channel] or 1.0))
             for column in range(first + 1, rules.columns[target + 1]):
-                share, counts[channel, column] = counts[channel, column] / (total + _NOTHING), 0
+                share = counts[channel, column] / (total + _NOTHING)
+                counts[channel, column] = 0
                 if total > 0:
                     shares[base + column] = share if rules.numeric[target] else min(max(share, 0.0), 1.0)
 

@@ -40,8 +40,10 @@ class Rules(NamedTuple):
 
     @classmethod
     def of(cls, layout: BeliefLayout, framer: Framer) -> "Rules":
-        types, seats = layout.types, layout.seats
-        reach, group = np.zeros(len(types) + 1, np.int64), np.full((len(types) + 1,) * 2, NONE)
+        types = layout.types
+        seats = layout.seats
+        reach = np.zeros(len(types) + 1, np.int64)
+        group = np.full((len(types) + 1,) * 2, NONE)
         for _, reader, derived in layout.heads:
             transient = layout.ontology.is_transient(types[reader])
             reach[reader] = layout.transient_links if transient or derived else LINKS
@@ -51,9 +53,12 @@ class Rules(NamedTuple):
         lane = places([name for name, _ in layout.lanes])[lanes]
         place = places([seat.type for seat in seats])
         columns = np.cumsum([0, *(1 + max(len(target.classes), 1) for _, target in layout.targets)])
-        count, place_count, groups = len(framer.numbers), int(place.max()) + 1, int(group.max()) + 1
+        count = len(framer.numbers)
+        place_count = int(place.max()) + 1
+        groups = int(group.max()) + 1
         marks = FIXED_MARKS + MARKS_A_NUMBER * count + place_count * (1 + count)
-        profile, shares = SPANS * marks + 2, CHANNELS * int(columns[-1])
+        profile = SPANS * marks + 2
+        shares = CHANNELS * int(columns[-1])
         block = profile + shares + count
         return cls(
             scales=np.array(layout.scales, np.float64),

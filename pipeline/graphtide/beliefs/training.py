@@ -159,7 +159,8 @@ class _Training:
         """Applies the stream once, and reads each example as things stood at its moment."""
         first = 0
         for frame in frames:
-            end, wanted = first + len(frame.slot), np.zeros(len(frame.slot), bool)
+            end = first + len(frame.slot)
+            wanted = np.zeros(len(frame.slot), bool)
             spans = [np.arange(*np.searchsorted(each.examples.member, [first, end])) for each in self.fits]
             members = [
                 each.examples.member[rows] - first for each, rows in zip(self.fits, spans, strict=True)
@@ -181,7 +182,8 @@ class _Training:
         for fit in self.fits:
             fit.standardise()
         passes = 1 if self.schedule == "event" else max(round(effort * _STEPS / len(self.runs)), 1)
-        total, descent = passes + 1 + len(self.fits), self._optimiser()
+        total = passes + 1 + len(self.fits)
+        descent = self._optimiser()
         for done in range(passes + 1):
             progress(_STAGE, done, total)
             # The last pass learns nothing: it gives the states that the final weights will serve.
@@ -199,7 +201,8 @@ class _Training:
             weights.data[weights.abs() < 1e-8] = 0
 
     def _optimiser(self) -> torch.optim.Optimizer:
-        model, rate = self.model, _RATES[self.schedule]
+        model = self.model
+        rate = _RATES[self.schedule]
         if any(estimator.trained for estimator in model.estimators):
             rate /= 4  # stored states came from the old weights, and must go on meaning much the same
         aggregators = [

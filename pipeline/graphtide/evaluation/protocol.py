@@ -17,7 +17,7 @@ from graphtide.evaluation.results import Calibration, Evaluation, Measure
 from graphtide.evaluation.timeline import (
     TEST_FROM,
     CannotEvaluate,
-    Head,
+    FirstRows,
     Period,
     TestFrom,
     Timeline,
@@ -49,7 +49,7 @@ def fit(
     timeline = timeline_of(events, ontology)
     validation = timeline.split(test_from)["validation"]
     return train(
-        Head(timeline.events, validation.stop),
+        FirstRows(timeline.events, validation.stop),
         ontology,
         settings or TrainingSettings(),
         validation_from=validation.start if validation.start < validation.stop else None,

@@ -42,7 +42,7 @@ class Period:
 
 
 @dataclass(frozen=True)
-class Head:
+class FirstRows:
     """The first `length` rows of a source, without reading them."""
 
     source: EventSource

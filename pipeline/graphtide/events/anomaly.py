@@ -48,11 +48,12 @@ ABSENT = -50.0  # evidence about a partner, for an event without one
 
 def burst_evidence(counters: np.ndarray) -> np.ndarray:
     """From Observations.bursts to [rows, BURSTS]."""
-    recent, total = counters[:, _COUNTERS, _SCALES], counters[:, _COUNTERS, TOTAL]
+    recent = counters[:, _COUNTERS, _SCALES]
+    total = counters[:, _COUNTERS, TOTAL]
     return (1 + _EMPHASES) * np.log(recent + 1e-9) - np.log(np.maximum(total, 1))
 
 
-class Calibration(nn.Module):
+class AnomalyCalibration(nn.Module):
     knots: Tensor  # [EVIDENCE + 1, _KNOTS]: the values at evenly spaced rarities; the last row is the sum's
     top: Tensor  # the last knot's rarity; 0 until fitted
     floors: Tensor  # [EVIDENCE]: with `weights`, what the sum's knots were fitted under
@@ -66,7 +67,8 @@ class Calibration(nn.Module):
             self.register_buffer(name, torch.zeros(EVIDENCE, dtype=torch.float64))
 
     def fit(self, evidence: np.ndarray) -> None:
-        self.floors.numpy()[:], self.weights.numpy()[:] = _FLOORS, _WEIGHTS
+        self.floors.numpy()[:] = _FLOORS
+        self.weights.numpy()[:] = _WEIGHTS
         self.top.fill_(math.log(max(len(evidence) / _BEYOND_LAST_KNOT, 2)))
         levels = -np.expm1(-np.linspace(0, float(self.top), _KNOTS))
         self.knots[:-1] = torch.from_numpy(np.quantile(evidence, levels, axis=0).T)
@@ -98,7 +100,8 @@ def _to_rarities(values: np.ndarray, knots: np.ndarray, step: float, reach: floa
         points = knots[column]
         slope = max(points[-1] - points[-9], 0.1) / (8 * step + 1e-9)
         for row in range(len(values)):
-            value, above = values[row, column], 0
+            value = values[row, column]
+            above = 0
             for half in _HALVES:
                 above += half * (points[above + half - 1] < value)
             if points[-1] < value:

@@ -22,7 +22,8 @@ def kind_mask(kinds: tuple[int, ...]) -> np.ndarray:
     return np.isin(np.arange(8), kinds)
 
 
-IS_PARTNER_KIND, IS_EDGE_KIND = kind_mask(PARTNER_KINDS), kind_mask(EDGE_KINDS)
+IS_PARTNER_KIND = kind_mask(PARTNER_KINDS)
+IS_EDGE_KIND = kind_mask(EDGE_KINDS)
 
 
 class Observed(NamedTuple):
@@ -38,7 +39,8 @@ class Observed(NamedTuple):
 
     @classmethod
     def of(cls, seen: Observations, admitted: Admitted) -> "Observed":
-        rows, events = (seen.row >= 0).nonzero()[0], admitted.events
+        rows = (seen.row >= 0).nonzero()[0]
+        events = admitted.events
         return cls(
             events.kind[rows],
             seen.offsets,
@@ -63,7 +65,8 @@ class Assessment(NamedTuple):
 
 
 def assess(network: Network, table: Tensor, observed: Observed) -> Assessment:
-    kinds, sources = observed.kinds, observed.sources
+    kinds = observed.kinds
+    sources = observed.sources
     partners = observed.offsets[1:] - observed.offsets[:-1]
     owner = np.repeat(np.arange(len(kinds)), partners)
     log_rates, log_relations = network.node_rates(embed(table, sources))

@@ -1,11 +1,11 @@
 """The recurrent part of the dynamic GNN (Eqs. 5 to 7), compiled, for training and serving alike.
 
-For each update on the log, with sigma the activation and `drive` all that is not recurrent:
+For each logged update, with sigma the activation and x all that is not recurrent, its input terms:
 
-    u' = sigma(M4 u + drive)                                   Eq. 7, only if the event has attributes
-    q  = softmax_w(a . LeakyReLU(Wq Z + Wk Z_w))               GATv2
-    h  = sum_w q_w Z_w                                         Eq. 6
-    Z' = Z + gate * (sigma(M0 h + M1 Z + M3 u' + drive) - Z)   Eq. 5 when the gate is 1
+    u' = sigma(M4 u + x)                                   Eq. 7, only if the event has attributes
+    q  = softmax_w(a . LeakyReLU(Wq Z + Wk Z_w))           GATv2
+    h  = sum_w q_w Z_w                                     Eq. 6
+    Z' = Z + gate * (sigma(M0 h + M1 Z + M3 u' + x) - Z)   Eq. 5 when the gate is 1
 """
 
 import math
@@ -24,8 +24,9 @@ LOCAL, SELF, QUERY, KEY, ATTRIBUTE = (index * EMBEDDING for index in range(5))
 RECURRENT = ATTRIBUTE + MEMORY  # uses the first MEMORY columns
 ATTENTION = RECURRENT + MEMORY
 WEIGHT_ROWS = ATTENTION + 1
-# Columns of `drive`: those for Z, those for u, then the gate.
-GATE, DRIVE = STATE, STATE + EMBEDDING
+# Columns of `input_terms`: those for Z, those for u, then the gate.
+GATE = STATE
+INPUT_TERMS = STATE + EMBEDDING
 LEAK = np.float32(0.2)
 _RECURRENT_TRANSPOSED = ATTRIBUTE + EMBEDDING
 # Where an update's intermediate values start in the scratch space.
@@ -41,7 +42,7 @@ class Plan(NamedTuple):
 
 class _Gradients(NamedTuple):
     table: np.ndarray
-    drive: np.ndarray
+    input_terms: np.ndarray
     queries: np.ndarray  # [updates, EMBEDDING]
     keys: np.ndarray  # [table rows, EMBEDDING]
     attention: np.ndarray
@@ -49,23 +50,26 @@ class _Gradients(NamedTuple):
 
 
 class Cell(torch.autograd.Function):
-    """From drive [updates, DRIVE] and weights [WEIGHT_ROWS, EMBEDDING] to the log's filled table."""
+    """From terms [updates, INPUT_TERMS] and weights [WEIGHT_ROWS, EMBEDDING] to the log's filled table."""
 
     @staticmethod
-    def forward(ctx: Any, drive: torch.Tensor, weights: torch.Tensor, loaded: np.ndarray, plan: Plan) -> Any:
-        table = np.empty((1 + len(drive) + len(loaded), STATE), np.float32)
-        table[BLANK], table[1 + len(drive) :] = 0, loaded
-        ctx.inputs = plan, drive.numpy(force=True), weights.numpy(force=True).ravel(), table
+    def forward(
+        ctx: Any, input_terms: torch.Tensor, weights: torch.Tensor, loaded: np.ndarray, plan: Plan
+    ) -> Any:
+        table = np.empty((1 + len(input_terms) + len(loaded), STATE), np.float32)
+        table[BLANK] = 0
+        table[1 + len(input_terms) :] = loaded
+        ctx.inputs = plan, input_terms.numpy(force=True), weights.numpy(force=True).ravel(), table
         _forward(plan, ctx.inputs[1], ctx.inputs[2], table, np.zeros(_SCRATCH, np.float32))
-        return torch.from_numpy(table).to(drive.device)
+        return torch.from_numpy(table).to(input_terms.device)
 
     @staticmethod
     def backward(ctx: Any, *outputs: torch.Tensor) -> Any:
-        plan, drive, weights, table = ctx.inputs
+        plan, input_terms, weights, table = ctx.inputs
         found = _Gradients(
             outputs[0].numpy(force=True).copy(),
-            np.zeros_like(drive),
-            *(_zeros(rows) for rows in (len(drive), len(table), 1, len(drive))),
+            np.zeros_like(input_terms),
+            *(_zeros(rows) for rows in (len(input_terms), len(table), 1, len(input_terms))),
         )
         # Each matrix transposed, and padded to be square, so that one product serves both ways.
         matrices = np.split(
@@ -76,26 +80,28 @@ class Cell(torch.autograd.Function):
         )
         _backward(
             plan,
-            drive,
+            input_terms,
             weights,
             table,
             np.zeros(_SCRATCH, np.float32),
             np.ascontiguousarray(transposed),
             found,
         )
-        before, of_embedding = table[plan.reads[:, 0]], found.drive[:, :EMBEDDING]
+        before = table[plan.reads[:, 0]]
+        of_embedding = found.input_terms[:, :EMBEDDING]
         of_weights = [
             found.locals.T @ of_embedding,
             before[:, :EMBEDDING].T @ of_embedding,
             before[:, :EMBEDDING].T @ found.queries,
             table[:, :EMBEDDING].T @ found.keys,
-            table[1 : 1 + len(drive), EMBEDDING:].T @ of_embedding,
+            table[1 : 1 + len(input_terms), EMBEDDING:].T @ of_embedding,
             np.pad(
-                before[:, EMBEDDING:].T @ found.drive[:, EMBEDDING:STATE], ((0, 0), (0, EMBEDDING - MEMORY))
+                before[:, EMBEDDING:].T @ found.input_terms[:, EMBEDDING:STATE],
+                ((0, 0), (0, EMBEDDING - MEMORY)),
             ),
             found.attention,
         ]
-        gradients = found.drive, np.concatenate(of_weights)
+        gradients = found.input_terms, np.concatenate(of_weights)
         return *(torch.from_numpy(gradient).to(outputs[0].device) for gradient in gradients), None, None
 
 
@@ -130,7 +136,10 @@ def _slope(activated: Any, floor: Any) -> Any:
 @inlined
 def _attend(reads: np.ndarray, weights: np.ndarray, table: np.ndarray, scratch: np.ndarray) -> int:
     """Eq. 6. Leaves h, the attention shares and what they came from in `scratch`; returns how many."""
-    shares, count, best, divisor = scratch[_SHARES:], 0, np.float32(-1e30), np.float32(0)
+    shares = scratch[_SHARES:]
+    count = 0
+    best = np.float32(-1e30)
+    divisor = np.float32(0)
     query = _times(table[reads[0]], 0, EMBEDDING, weights, QUERY)
     while count < NEIGHBOURS and reads[1 + count] != BLANK:
         key = query + _times(table[reads[1 + count]], 0, EMBEDDING, weights, KEY)
@@ -151,15 +160,21 @@ def _attend(reads: np.ndarray, weights: np.ndarray, table: np.ndarray, scratch: 
 
 @inlined
 def _step(
-    plan: Plan, update: int, drive: np.ndarray, weights: np.ndarray, table: np.ndarray, scratch: np.ndarray
+    plan: Plan,
+    update: int,
+    input_terms: np.ndarray,
+    weights: np.ndarray,
+    table: np.ndarray,
+    scratch: np.ndarray,
 ) -> tuple[int, Any]:
     """Fill one row of the table. Returns how many neighbours it read, and Z' before the gate."""
-    before, after = table[plan.reads[update, 0]], table[1 + update]
+    before = table[plan.reads[update, 0]]
+    after = table[1 + update]
     memory = before[EMBEDDING:]
     if plan.carries[update]:
         # The lanes past MEMORY are worked out too, and dropped.
         recurrent = _times(before, EMBEDDING, MEMORY, weights, RECURRENT)
-        save(scratch, _SPARE, _activate(recurrent + load(drive, EMBEDDING), plan.floor))
+        save(scratch, _SPARE, _activate(recurrent + load(input_terms, EMBEDDING), plan.floor))
         memory = scratch[_SPARE:]
     for column in range(MEMORY):
         after[EMBEDDING + column] = memory[column]
@@ -167,30 +182,40 @@ def _step(
     recurrent = _times(scratch, _LOCAL, EMBEDDING, weights, LOCAL) + _times(
         before, 0, EMBEDDING, weights, SELF
     )
-    fresh = _activate(recurrent + _times(memory, 0, MEMORY, weights, ATTRIBUTE) + load(drive, 0), plan.floor)
-    save(after, 0, load(before, 0) + load(drive, GATE) * (fresh - load(before, 0)))
+    fresh = _activate(
+        recurrent + _times(memory, 0, MEMORY, weights, ATTRIBUTE) + load(input_terms, 0), plan.floor
+    )
+    save(after, 0, load(before, 0) + load(input_terms, GATE) * (fresh - load(before, 0)))
     return count, fresh
 
 
 @kernel
 def _forward(
-    plan: Plan, drive: np.ndarray, weights: np.ndarray, table: np.ndarray, scratch: np.ndarray
+    plan: Plan, input_terms: np.ndarray, weights: np.ndarray, table: np.ndarray, scratch: np.ndarray
 ) -> None:
-    for update in range(len(drive)):
-        _step(plan, update, drive[update], weights, table, scratch)
+    for update in range(len(input_terms)):
+        _step(plan, update, input_terms[update], weights, table, scratch)
 
 
 @kernel
 def _backward(
-    plan: Plan, drive: np.ndarray, weights: np.ndarray, table: np.ndarray, scratch: np.ndarray,
-    transposed: np.ndarray, found: _Gradients,
-) -> None:  # fmt: skip
-    for update in range(len(drive) - 1, -1, -1):
-        reads, of_drive, gate = plan.reads[update], found.drive[update], load(drive[update], GATE)
-        of_before, of_after = found.table[reads[0]], found.table[1 + update]
+    plan: Plan,
+    input_terms: np.ndarray,
+    weights: np.ndarray,
+    table: np.ndarray,
+    scratch: np.ndarray,
+    transposed: np.ndarray,
+    found: _Gradients,
+) -> None:
+    for update in range(len(input_terms) - 1, -1, -1):
+        reads = plan.reads[update]
+        of_drive = found.input_terms[update]
+        gate = load(input_terms[update], GATE)
+        of_before = found.table[reads[0]]
+        of_after = found.table[1 + update]
         # Every later update has been through here, so this row's gradient is whole once its key's joins it.
         of_embedding = load(of_after, 0) + _times(found.keys[1 + update], 0, EMBEDDING, transposed, KEY)
-        count, fresh = _step(plan, update, drive[update], weights, table, scratch)
+        count, fresh = _step(plan, update, input_terms[update], weights, table, scratch)
         save(found.locals[update], 0, load(scratch, _LOCAL))
         save(of_drive, GATE, of_embedding * (fresh - load(table[reads[0]], 0)))
         save(of_drive, 0, of_embedding * gate * _slope(fresh, plan.floor))
@@ -210,7 +235,8 @@ def _backward(
 
         of_local = _times(of_drive, 0, EMBEDDING, transposed, LOCAL)
         for neighbour in range(count):
-            row, key = reads[1 + neighbour], load(scratch, _KEYS + neighbour * EMBEDDING)
+            row = reads[1 + neighbour]
+            key = load(scratch, _KEYS + neighbour * EMBEDDING)
             share = scratch[_SHARES + neighbour]
             of_score = share * total(of_local * (load(table[row], 0) - load(scratch, _LOCAL)))
             of_leaked = if_above(key, 0, of_score, of_score * LEAK)

@@ -1,4 +1,4 @@
-"""The dynamic GNN: what drives each update, worked out for a whole log at once, and then the cell."""
+"""The dynamic GNN: what drives each update, worked out for a whole update log at once, and then the cell."""
 
 import math
 from typing import NamedTuple
@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from graphtide.events.cell import DRIVE, GATE, RECURRENT, WEIGHT_ROWS, Cell, Plan
+from graphtide.events.cell import GATE, INPUT_TERMS, RECURRENT, WEIGHT_ROWS, Cell, Plan
 from graphtide.events.design import KINDS, Design
-from graphtide.events.drive import Drive, Updates
+from graphtide.events.input_terms import InputTerms, Updates
 from graphtide.events.inputs import CALENDAR, calendar
 from graphtide.features.attributes import SPARE_COLUMNS
 from graphtide.features.update_log import (
@@ -50,7 +50,7 @@ _AVERAGES = len(_OF_SENDING) + len(_OF_RECEIVING)
 
 
 class EmbedderInputs(NamedTuple):
-    """A log as the embedder reads it. None of it depends on weights, so training makes it once."""
+    """An update log as the embedder reads it. None of it depends on weights, so training makes it once."""
 
     plan: Plan
     updates: Updates
@@ -68,15 +68,16 @@ class EmbedderInputs(NamedTuple):
 class Embedder(nn.Module):
     def __init__(self, design: Design) -> None:
         super().__init__()
-        self.design, layout = design, design.layout
+        self.design = design
+        layout = design.layout
         self.recurrent = nn.Parameter(torch.randn(WEIGHT_ROWS, EMBEDDING) / EMBEDDING**0.5)
         self.attributes = _normal(
-            CALENDAR + SPARE_COLUMNS + 2 * layout.encoding.width, ROLES * DRIVE, deviation=0.5
+            CALENDAR + SPARE_COLUMNS + 2 * layout.encoding.width, ROLES * INPUT_TERMS, deviation=0.5
         )
-        self.relations = _normal(layout.relations.size, ROLES * DRIVE, deviation=0.2)
-        self.kinds = _normal(KINDS, ROLES * DRIVE, deviation=0.5)
-        self.types = _normal(layout.types.size, DRIVE, deviation=0.5)
-        self.drivers = _normal(ROLES * DRIVERS, DRIVE, deviation=0.5)  # holds m2
+        self.relations = _normal(layout.relations.size, ROLES * INPUT_TERMS, deviation=0.2)
+        self.kinds = _normal(KINDS, ROLES * INPUT_TERMS, deviation=0.5)
+        self.types = _normal(layout.types.size, INPUT_TERMS, deviation=0.5)
+        self.drivers = _normal(ROLES * DRIVERS, INPUT_TERMS, deviation=0.5)  # holds m2
         with torch.no_grad():
             self.attributes.div_(max(layout.encoding.width, 1) ** 0.5)
             # Some columns start out remembering the last event or two, and others the last hundred.
@@ -87,14 +88,15 @@ class Embedder(nn.Module):
     def _start_as_averages(self) -> None:
         """The cell takes few steps and stays near its start. From a random one, Z is mostly noise."""
         by_role = [
-            each.view(len(each), ROLES, DRIVE) for each in (self.attributes, self.relations, self.kinds)
+            each.view(len(each), ROLES, INPUT_TERMS) for each in (self.attributes, self.relations, self.kinds)
         ]
         for weights in (*by_role, self.types, self.drivers):
             weights[..., :_AVERAGES] *= 0.05
             weights[..., GATE : GATE + _AVERAGES] *= 0.05
         self.recurrent[:RECURRENT, :_AVERAGES] *= 0.05
         self.types[:, GATE + _AVERAGES :] = torch.linspace(1, -4, EMBEDDING - _AVERAGES)
-        biases, drivers = by_role[-1], self.drivers.view(ROLES, DRIVERS, DRIVE)
+        biases = by_role[-1]
+        drivers = self.drivers.view(ROLES, DRIVERS, INPUT_TERMS)
         biases[..., GATE : GATE + _AVERAGES] = -6
         typical = math.log1p(self.design.typical_wait / MICROSECONDS)
         for column, average in enumerate(_OF_SENDING + _OF_RECEIVING):
@@ -108,7 +110,8 @@ class Embedder(nn.Module):
                 biases[:, role, GATE + column] = 1 if average.patience else 4
 
     def inputs(self, log: UpdateLog, admitted: Admitted, node_types: np.ndarray) -> EmbedderInputs:
-        encoded, literal = admitted.attributes, self.design.literal
+        encoded = admitted.attributes
+        literal = self.design.literal
         drivers = np.log(1 + np.minimum(log.drivers, _DRIVER_LIMITS)) * _DRIVER_SCALE
         if not self.design.uses_history:
             drivers[:, FORWARD_COUNT : DRIVERS if literal else PAUSE] = 0
@@ -132,8 +135,10 @@ class Embedder(nn.Module):
         by_event = functional.embedding(inputs.kind, self.kinds)
         by_event += functional.embedding(inputs.relation, self.relations)
         by_event.addmm_(inputs.attributes, self.attributes)
-        drive = Drive.apply(inputs.updates, by_event.view(-1, DRIVE), self.types, self.drivers)
-        return Cell.apply(drive, self.recurrent, inputs.loaded, inputs.plan)
+        input_terms = InputTerms.apply(
+            inputs.updates, by_event.view(-1, INPUT_TERMS), self.types, self.drivers
+        )
+        return Cell.apply(input_terms, self.recurrent, inputs.loaded, inputs.plan)
 
 
 def _normal(rows: int, columns: int, deviation: float) -> nn.Parameter:

@@ -68,10 +68,8 @@ class Case(NamedTuple):
         return self._partner_reason(event) if piece == anomaly.PARTNER else self._timing_reason(event)
 
     def _burst_reason(self, event: int, index: int) -> str:
-        burst, counters = (
-            anomaly.BURSTS[index],
-            self.seen.bursts[slice(*self.seen.offsets[event : event + 2])],
-        )
+        burst = anomaly.BURSTS[index]
+        counters = self.seen.bursts[slice(*self.seen.offsets[event : event + 2])]
         counter = counters[
             anomaly.burst_evidence(counters)[:, index].argmax() if len(counters) > 1 else 0, burst.counter
         ]
@@ -120,8 +118,10 @@ class Case(NamedTuple):
 
 
 def _lopsidedness(observed: Observed, paired: np.ndarray) -> np.ndarray:
-    """FAN_OUT, ONE_SIDED and UNANSWERED. A recipient that never sends, such as a page, is not one-sided."""
-    source, target = observed.sources.features.numpy(), observed.targets.features.numpy()[:-1, 0]
+    """[paired events, 3]: the source's share of first contacts, how much more a target gets than it sends, and
+    whether it has never answered. A target that never sends, such as a page, is not one-sided."""
+    source = observed.sources.features.numpy()
+    target = observed.targets.features.numpy()[:-1, 0]
     fan_out = source[:, INTRODUCED + _DAY] - source[:, SENT + TOTAL]
     one_sided = np.maximum(target[:, RECEIVED + _DAY] - target[:, SENT + _DAY], 0) * (
         target[:, SENT + TOTAL] > 0

@@ -19,7 +19,8 @@ from graphtide.tables.records import EMBEDDING
 from graphtide_schemas.columns import PARTNER, WAIT, lists
 from graphtide_schemas.kinds import Kind
 
-_PARTNER_FIELDS, _WAIT_FIELDS = list(PARTNER), list(WAIT)
+_PARTNER_FIELDS = list(PARTNER)
+_WAIT_FIELDS = list(WAIT)
 
 
 def shortlist_size(next_partners: int) -> int:
@@ -30,7 +31,8 @@ def next_times(
     network: Network, table: Tensor, seen: Observations, observed: Observed, times: np.ndarray
 ) -> pa.Array:
     """Null for a node that has just been deleted, or never existed."""
-    design, kinds = network.design, observed.kinds
+    design = network.design
+    kinds = observed.kinds
     sources = Sources.of(seen.after, times + design.resolution, observed.sources.relation.numpy())
     hazards = network.waits(embed(table, sources), torch.from_numpy(kinds)[:, None])[:, 0]
     waits = summarise(bin_probabilities(hazards).numpy(), network.waits.levels.numpy()[kinds], design)
@@ -39,17 +41,24 @@ def next_times(
 
 
 def next_partners(
-    network: Network, table: Tensor, seen: Observations, observed: Observed, times: np.ndarray,
-    state: State, top: int,
-) -> pa.Array:  # fmt: skip
-    count, kinds = len(times), observed.kinds
+    network: Network,
+    table: Tensor,
+    seen: Observations,
+    observed: Observed,
+    times: np.ndarray,
+    state: State,
+    top: int,
+) -> pa.Array:
+    count = len(times)
+    kinds = observed.kinds
     sources = Sources.of(seen.later, times + network.design.typical_wait, observed.sources.relation.numpy())
     candidates = Targets.of(seen.candidates, shortlist_size(top))
     slots = candidates.links[..., SLOT].numpy()
     asking = np.where(IS_PARTNER_KIND[kinds], kinds, Kind.ADD_NODE)
     scores = score_pairs(network, table, asking, sources, candidates, np.arange(count))
     scores[slots == STRANGER] = -np.inf
-    rows, best = np.arange(count)[:, None], np.argsort(-scores, axis=1, kind="stable")[:, :top]
+    rows = np.arange(count)[:, None]
+    best = np.argsort(-scores, axis=1, kind="stable")[:, :top]
     shares = np.exp(scores)
     # Shares are learned to sum to 1 over everyone, so the shortlist's may overshoot a little.
     shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)

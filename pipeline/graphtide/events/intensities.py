@@ -55,7 +55,8 @@ class NodeRates(nn.Module):
         super().__init__()
         self.design = design
         self.linear = silent(EMBEDDING, KINDS)
-        self.attribute_score, self.embedding_score = _two_layers(MEMORY), _two_layers(EMBEDDING)
+        self.attribute_score = _two_layers(MEMORY)
+        self.embedding_score = _two_layers(EMBEDDING)
         self.first = SourceLayer(design, _WIDTH)
         self.trunk = nn.Sequential(nn.ReLU(), nn.Linear(_WIDTH, _WIDTH // 2), nn.ReLU())
         self.context = silent(_WIDTH // 2, KINDS)
@@ -63,7 +64,8 @@ class NodeRates(nn.Module):
         self.link = Link(design, KINDS)
 
     def paper_scores(self, state: Tensor) -> Tensor:
-        embedding, memory = state[:, :EMBEDDING], state[:, EMBEDDING:]
+        embedding = state[:, :EMBEDDING]
+        memory = state[:, EMBEDDING:]
         scores = self.linear(embedding)
         scores[:, Kind.UPDATE_NODE, None] = self.attribute_score(memory) + self.embedding_score(embedding)
         return scores
@@ -87,10 +89,12 @@ class PairScore(nn.Module):
 
     def __init__(self, design: Design, kind: Kind) -> None:
         super().__init__()
-        self.design, self.kind = design, kind
+        self.design = design
+        self.kind = kind
         self.neighbourhood_score = _two_layers(3 * EMBEDDING)
         if kind == Kind.UPDATE_EDGE:
-            self.attribute_score, self.embedding_score = _two_layers(MEMORY), _two_layers(EMBEDDING)
+            self.attribute_score = _two_layers(MEMORY)
+            self.embedding_score = _two_layers(EMBEDDING)
         self.first = PairLayer(design, _WIDTH)
         self.context = nn.Sequential(
             nn.ReLU(inplace=True), nn.Linear(_WIDTH, _WIDTH // 2), nn.ReLU(), silent(_WIDTH // 2, 1)
@@ -99,7 +103,8 @@ class PairScore(nn.Module):
         self.first.source.overlook_stream()
 
     def paper_scores(self, inputs: Embedded) -> Tensor:
-        target, pair = inputs.target_embedding, inputs.pair_state[..., :EMBEDDING]
+        target = inputs.target_embedding
+        pair = inputs.pair_state[..., :EMBEDDING]
         source = inputs.source_state[:, None, :EMBEDDING].expand_as(target)
         scores = self.neighbourhood_score(torch.cat([source, target, pair], dim=2))
         if self.kind == Kind.UPDATE_EDGE:

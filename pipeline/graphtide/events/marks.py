@@ -32,7 +32,8 @@ class Marks(nn.Module):
     def __init__(self, design: Design) -> None:
         super().__init__()
         layout = design.layout
-        self.tracked, self.uses_history = layout.tracked_columns, design.uses_history
+        self.tracked = layout.tracked_columns
+        self.uses_history = design.uses_history
         self.texts = [span for field, span in layout.encoding.spans() if field.sort == "text"]
         sorts = [field.sort for field in layout.encoding.fields for _ in range(field.width)]
         self.register_buffer("numeric", torch.tensor([sort in ("number", "vector") for sort in sorts]))

@@ -5,7 +5,7 @@ import threading
 import torch
 from torch import Tensor, nn
 
-from graphtide.events.anomaly import Calibration
+from graphtide.events.anomaly import AnomalyCalibration
 from graphtide.events.design import KINDS, Design
 from graphtide.events.embedder import Embedder
 from graphtide.events.intensities import EDGE_KINDS, PARTNER_KINDS, NodeRates, PairScore
@@ -29,7 +29,7 @@ class Network(nn.Module):
         )
         self.waits = Waits(design)
         self.marks = Marks(design) if design.layout.encoding.width else None
-        self.calibration = Calibration()
+        self.calibration = AnomalyCalibration()
         self.register_buffer("kind_counts", torch.zeros(KINDS, dtype=torch.int64))
 
     @classmethod

@@ -70,7 +70,8 @@ class Probe(NamedTuple):
         )
 
     def _read(self, items: Items) -> tuple[torch.Tensor, Sources, Targets, torch.Tensor]:
-        state, (count, each) = self.state, items.targets.shape
+        state = self.state
+        (count, each) = items.targets.shape
         relations = self.relation_slots(items)
         sources = np.where(items.kinds == Kind.ADD_NODE, ORIGIN, items.sources)
         asked = Asked(
@@ -105,7 +106,8 @@ class Probe(NamedTuple):
             scores = score_pairs(
                 self.network, table, piece.kinds, sources, targets, np.arange(len(piece.kinds))
             )
-            live, kinds = targets.features[..., IS_LIVE].numpy() > 0, piece.kinds[:, None]
+            live = targets.features[..., IS_LIVE].numpy() > 0
+            kinds = piece.kinds[:, None]
             if not self.network.design.literal:
                 scores[np.where(live, kinds == Kind.ADD_EDGE, IS_EDGE_KIND[kinds])] = LOG_IMPOSSIBLE
             parts.append(scores)
@@ -134,7 +136,8 @@ class Probe(NamedTuple):
     def items_of(self, events: pa.RecordBatch) -> Items:
         """Each event's anchor, with its last other participant as target."""
         offsets, names = lasting_participants(events, self.state.layout.transient)
-        slots, times = self.state.find(names), self.clock(events["time"].to_numpy())
+        slots = self.state.find(names)
+        times = self.clock(events["time"].to_numpy())
         targets = np.where(np.diff(offsets) > 1, slots[offsets[1:] - 1], STRANGER)
         kinds = events["kind"].to_numpy().astype(np.int64)
         return Items(kinds, slots[offsets[:-1]], to_numpy(events["relation"]), times, times, targets[:, None])

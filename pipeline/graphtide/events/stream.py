@@ -29,7 +29,11 @@ FLAGS = (
     "missing_attribute",
     "unknown_attribute",
 )
-_IMPOSSIBLE, _UNKNOWN, _WARMING_UP, _MISSING_ATTRIBUTE, _UNKNOWN_ATTRIBUTE = 4, 8, 16, 32, 64
+_IMPOSSIBLE = 4
+_UNKNOWN = 8
+_WARMING_UP = 16
+_MISSING_ATTRIBUTE = 32
+_UNKNOWN_ATTRIBUTE = 64
 assert (clock.LATE, clock.FUTURE) == (1, 2)
 _FLAG_LISTS = pa.array(
     [[flag for bit, flag in enumerate(FLAGS) if bits >> bit & 1] for bits in range(2 ** len(FLAGS))],
@@ -68,7 +72,8 @@ def predict(
     rows = admitted.events.owned.nonzero()[0]
     if not len(rows):
         return rows, {}
-    batch, times = batch if len(rows) == len(batch) else batch.take(rows), admitted.stated_time[rows]
+    batch = batch if len(rows) == len(batch) else batch.take(rows)
+    times = admitted.stated_time[rows]
     observed = Observed.of(seen, admitted)
     case = Case.of(seen, observed, assess(network, table, observed))
     possible = seen.possible[rows]

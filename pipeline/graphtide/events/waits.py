@@ -68,7 +68,8 @@ def _summarise(probabilities: np.ndarray, levels: np.ndarray, edges: np.ndarray,
             mean += probabilities[wait, index] * (edges[index] + 1 + edges[index + 1]) / 2
         out[0, wait] = mean / total
         for position, quantile in enumerate(levels[wait]):
-            index, left = 0, quantile * total
+            index = 0
+            left = quantile * total
             while index < WAIT_BINS - 1 and left > probabilities[wait, index]:
                 left -= probabilities[wait, index]
                 index += 1

@@ -146,7 +146,8 @@ class Encoding(BaseModel):
 
     def encode(self, attributes: pa.ListArray) -> Encoded:
         offsets, flat = flattened(attributes)
-        counts, shape = offsets[1:] - offsets[:-1], (len(attributes), self.width)
+        counts = offsets[1:] - offsets[:-1]
+        shape = (len(attributes), self.width)
         spare = np.zeros((len(attributes), SPARE_COLUMNS), np.float32)
         encoded = Encoded(
             np.zeros(shape, np.float32), np.zeros(shape, bool), spare, counts > 0, np.zeros(len(counts), bool)
@@ -165,7 +166,8 @@ class Encoding(BaseModel):
         lookup = self._lookup
         known_names, firsts, widths = lookup.fields[sort]
         field = known_names.find(names)
-        first, width = firsts[field], widths[field]
+        first = firsts[field]
+        width = widths[field]
         out.unknown[rows[field == ABSENT]] = True
         if sort == "text":
             keys = joined(names, values)
@@ -182,7 +184,8 @@ class Encoding(BaseModel):
         numbers = numbers.clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE)
         owner, position = _spread(lengths)
         fits = (lengths == width)[owner]
-        row, column = rows[owner[fits]], first[owner[fits]] + position[fits]
+        row = rows[owner[fits]]
+        column = first[owner[fits]] + position[fits]
         standard = (numbers[fits] - lookup.center[column]) / lookup.scale[column]
         out.values[row, column] = standard.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
         out.present[row, column] = True
@@ -205,7 +208,8 @@ def commonest(values: pa.Array, limit: int) -> list:
 def _fitted_fields(flat: pa.StructArray, known: set[tuple[str, Sort]], least: int) -> Iterator[Field]:
     for sort in SORTS:
         chosen = flat.field(sort).is_valid()
-        names, values = flat.field("name").filter(chosen), flat.field(sort).filter(chosen)
+        names = flat.field("name").filter(chosen)
+        values = flat.field(sort).filter(chosen)
         for name in commonest(names, MAX_COLUMNS):
             if (name, sort) not in known and len(given := values.filter(pc.equal(names, name))) >= least:
                 yield _fitted_field(name, sort, given)
@@ -220,10 +224,12 @@ def _fitted_field(name: str, sort: Sort, values: pa.Array) -> Field:
     if sort == "vector":
         lengths = pc.list_value_length(values)
         values = values.filter(pc.equal(lengths, commonest(lengths, 1)[0]))
-        count, values = len(values), values.flatten()
+        count = len(values)
+        values = values.flatten()
     numbers = to_numpy(values).astype(np.float64).clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE).reshape(count, -1)
     deviation = numbers.std(axis=0)
-    center, scale = numbers.mean(axis=0), np.where(deviation > 0, deviation, 1.0)
+    center = numbers.mean(axis=0)
+    scale = np.where(deviation > 0, deviation, 1.0)
     is_skewed = (
         sort == "number" and numbers.min() >= 0 and (((numbers - center) / scale) ** 3).mean() > _SKEWED
     )

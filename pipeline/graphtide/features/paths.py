@@ -30,7 +30,8 @@ _WITNESSES = (16, 6, 6)  # the others that are asked, for each of those counterp
 _SEQUEL_STEPS = (-2, -1, 1, 2)
 RING_END, RECENT_END, END = range(3)
 _ENTRIES = 1 + RING * (RING + 2) + sum(_WITNESSES) * len(_SEQUEL_STEPS)
-_CELLS, _STRIDE = 8192, 2531
+_CELLS = 8192
+_STRIDE = 2531
 # How far into each counterpart's own ring paths go: less far for the older ones, which count for less.
 _REACH = np.minimum(256 // (1 + np.arange(RING)), RING)
 _CLOSE = (1 / np.maximum(abs(np.arange(3 * RING) - 2 * RING), 1) ** 1.5).astype(np.float32)
@@ -51,7 +52,8 @@ class Paths(NamedTuple):
     @classmethod
     def empty(cls) -> "Paths":
         weights = np.zeros((_ENTRIES, WEIGHTINGS + SEQUELS), np.float32)
-        cells, cell_of = np.zeros(_CELLS, np.uint16), np.zeros(_ENTRIES, np.uint16)
+        cells = np.zeros(_CELLS, np.uint16)
+        cell_of = np.zeros(_ENTRIES, np.uint16)
         return cls(np.zeros(_ENTRIES, np.int32), weights, np.ones(3, np.int64), cells, cell_of)
 
 
@@ -103,7 +105,8 @@ def _place(ring: np.ndarray, slot: int) -> int:
 @inner
 def trace(graph: Graph, paths: Paths, source: int, time: int) -> None:
     """Fill `paths` for `source` as the graph stood before `time`."""
-    weights, end = paths.weights, 1
+    weights = paths.weights
+    end = 1
     for entry in range(paths.ends[END]):
         paths.cells[paths.cell_of[entry]] = 0
         for weighting in range(WEIGHTINGS + SEQUELS):
@@ -115,7 +118,8 @@ def trace(graph: Graph, paths: Paths, source: int, time: int) -> None:
         paths.ends[part] = end
     for rank in range(_length(ring)):
         onward = graph.ring[ring[rank], version_before(graph.nodes, ring[rank], time)]
-        length, place = _length(onward), _place(onward, source)
+        length = _length(onward)
+        place = _place(onward, source)
         for onward_rank in range(min(length, _REACH[rank])):
             found, end = _enter(paths, onward[onward_rank], end)
             weights[found, _BY_RARITY] += _RARITY[length]

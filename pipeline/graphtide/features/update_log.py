@@ -18,7 +18,8 @@ BLANK = 0
 ANCHOR, PARTNER, PAIR, NEWCOMERS, ROLES = range(5)
 # A node's PAUSE and COUNT are of its earlier events in this role. A pair's PAUSE is since the reverse's last.
 ELAPSED, FORWARD_COUNT, REVERSE_COUNT, PAUSE, COUNT, DRIVERS = range(6)
-UPDATES, LOADED = 0, 1
+UPDATES = 0
+LOADED = 1
 _NOISE = 0.5
 
 
@@ -49,7 +50,8 @@ class UpdateLog(NamedTuple):
         )
 
     def trimmed(self) -> "UpdateLog":
-        updates, first = self.counts[UPDATES], len(self.loaded) - self.counts[LOADED]
+        updates = self.counts[UPDATES]
+        first = len(self.loaded) - self.counts[LOADED]
         assert first >= 0, "the walk copied more embeddings than the log had room for"
         planned = (array[:updates] for array in (self.reads, self.event, self.role, self.slot, self.drivers))
         return UpdateLog._make([*planned, self.loaded[first:], self.owners[first:], self.counts])
@@ -86,7 +88,9 @@ def plan_update(log: UpdateLog, records: Records, slot: int, event: int, role: i
     log.counts[UPDATES] += 1
     log.reads[update] = BLANK
     log.reads[update, 0] = row_of(log, records, slot, LATEST, ~slot if role == PAIR else slot)
-    log.event[update], log.role[update], log.slot[update] = event, role, slot
+    log.event[update] = event
+    log.role[update] = role
+    log.slot[update] = slot
     log.drivers[update] = 0
     return update
 

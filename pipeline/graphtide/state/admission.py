@@ -13,7 +13,7 @@ from graphtide.compiled.kernels import kernel
 from graphtide.features.attributes import Encoded
 from graphtide.features.graph import NO_RELATION
 from graphtide.features.numbers import read_numbers
-from graphtide.state.labels import NO_LABEL, Labels, read_labels, stored_targets
+from graphtide.state.labels import NO_LABEL, GivenLabels, read_labels, stored_targets
 from graphtide.state.overhearing import IS_ANNOUNCED_KIND
 from graphtide.state.state import State
 from graphtide.tables.arrow import entity_names, flattened, to_numpy
@@ -25,7 +25,7 @@ _DELETE_NODE = int(Kind.DELETE_NODE)
 PAIRS_A_PARTNER = 3  # at most: the two's, theirs in the relation, and anyone's with the target in it
 
 
-class Rows(NamedTuple):
+class AdmittedRows(NamedTuple):
     """Every row of a batch, with every participant."""
 
     kind: np.ndarray
@@ -55,8 +55,8 @@ class Events(NamedTuple):
 
 class Admitted(NamedTuple):
     batch: pa.RecordBatch
-    rows: Rows
-    labels: Labels
+    rows: AdmittedRows
+    labels: GivenLabels
     # The rest have an entry for each event.
     event_batch: pa.RecordBatch
     events: Events
@@ -101,7 +101,7 @@ def admit(state: State, batch: pa.RecordBatch) -> Admitted:
 
     stated_time = batch["time"].to_numpy()
     time, timing, believed = state.clock.place(stated_time, is_event)
-    rows = Rows(
+    rows = AdmittedRows(
         kinds, time, believed, offsets, slots, is_own[offsets[:-1]], concerns, np.ones(len(kinds), bool)
     )
     labels = read_labels(state, batch, ~is_event)
@@ -123,7 +123,7 @@ def admit(state: State, batch: pa.RecordBatch) -> Admitted:
 def _events(
     state: State,
     batch: pa.RecordBatch,
-    rows: Rows,
+    rows: AdmittedRows,
     in_graph: np.ndarray,
     is_own: np.ndarray,
     attributes: Encoded,
@@ -215,7 +215,9 @@ _NO_TARGETS = (np.zeros((0, 0), np.uint32), np.zeros((0, 0), np.float32))
 
 
 @kernel
-def _settle(entities: _Entities, texts: np.ndarray, numbers: np.ndarray, rows: Rows, labels: Labels) -> int:
+def _settle(
+    entities: _Entities, texts: np.ndarray, numbers: np.ndarray, rows: AdmittedRows, labels: GivenLabels
+) -> int:
     """Returns how many labels were of transient entities that this shard owns and does not know."""
     unmatched = 0
     label = -1

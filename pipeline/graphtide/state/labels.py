@@ -17,7 +17,7 @@ _MOST_UNDECLARED_TARGETS = 8
 _MAX_NUMBER = 1e30
 
 
-class Labels(NamedTuple):
+class GivenLabels(NamedTuple):
     """An entry for each label row of a batch."""
 
     rows: np.ndarray
@@ -26,7 +26,7 @@ class Labels(NamedTuple):
     number: np.ndarray  # its value, or NaN
 
 
-_NO_LABELS = Labels(*(np.zeros(0, dtype) for dtype in (np.int64, np.int64, np.uint32, np.float32)))
+_NO_LABELS = GivenLabels(*(np.zeros(0, dtype) for dtype in (np.int64, np.int64, np.uint32, np.float32)))
 
 
 def text_codes(texts: Names) -> np.ndarray:
@@ -57,7 +57,7 @@ def only_targets(state: State) -> dict[str, str]:
     return {entity_type: name for name, entity_type in state.reader.targets if types.count(entity_type) == 1}
 
 
-def read_labels(state: State, batch: pa.RecordBatch, is_label: np.ndarray) -> Labels:
+def read_labels(state: State, batch: pa.RecordBatch, is_label: np.ndarray) -> GivenLabels:
     rows = np.flatnonzero(is_label)
     if not len(rows):
         return _NO_LABELS
@@ -67,7 +67,7 @@ def read_labels(state: State, batch: pa.RecordBatch, is_label: np.ndarray) -> La
     values = attributes.take(pa.array(offsets[:-1], mask=withdrawn))
     texts = as_texts(values)
     has_text = to_numpy(texts.is_valid())
-    return Labels(
+    return GivenLabels(
         rows=rows,
         target=np.where(has_text | withdrawn, _places(state, _target_names(state, labels)), ABSENT),
         text=text_codes(texts.fill_null("")) * has_text,

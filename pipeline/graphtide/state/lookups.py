@@ -45,7 +45,8 @@ class Found(NamedTuple):
 
 
 def look_up(state: State, paths: Paths, asked: Asked) -> Found:
-    layout, graph = state.layout, state.graph
+    layout = state.layout
+    graph = state.graph
     sources = Readings.blank(len(asked.sources), SOURCE_FEATURES)
     targets = Readings.blank(len(asked.targets), target_features(layout))
     marks = blank_marks(len(asked.sources), layout)
@@ -70,7 +71,10 @@ def _read(
 ) -> None:
     traced = (-1, -1)
     for index in range(len(asked.sources)):
-        time, now, relation, target = asked.times[index], asked.nows[index], asked.relations[index], STRANGER
+        time = asked.times[index]
+        now = asked.nows[index]
+        relation = asked.relations[index]
+        target = STRANGER
         source = read_source(graph, log, asked.sources[index], time, now, sources, index)
         for row in range(asked.offsets[index], asked.offsets[index + 1]):
             if traced != (source, now):

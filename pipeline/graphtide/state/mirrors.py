@@ -210,11 +210,10 @@ def _absorb(graph: Graph, news: _News, told: np.ndarray) -> None:
 @inner
 def _count_missed_events(graph: Graph, slot: int, time: int, told: np.ndarray) -> None:
     """Adds to the stream's records the events of this entity that went to other shards."""
-    nodes, mirror = graph.nodes, graph.nodes.history[slot, LATEST]
-    sent, received = (
-        told[SENT + TOTAL] - mirror[SENT + TOTAL],
-        told[RECEIVED + TOTAL] - mirror[RECEIVED + TOTAL],
-    )
+    nodes = graph.nodes
+    mirror = graph.nodes.history[slot, LATEST]
+    sent = told[SENT + TOTAL] - mirror[SENT + TOTAL]
+    received = told[RECEIVED + TOTAL] - mirror[RECEIVED + TOTAL]
     if sent <= 0 and received <= 0 and mirror[ALIVE]:
         return
     for whole in (STREAM, ORIGIN):

@@ -68,7 +68,8 @@ ADD_NODE, DELETE_NODE, ADD_EDGE, DELETE_EDGE, UPDATE_NODE, UPDATE_EDGE, INTERACT
 @inlined
 def is_possible(graph: Graph, events: Events, event: int) -> bool:
     """False for adding what has been added, and for changing or deleting what is absent."""
-    kind, first = events.kind[event], events.offsets[event]
+    kind = events.kind[event]
+    first = events.offsets[event]
     node = graph.nodes.history[events.slots[first], LATEST]
     if kind == INTERACTION:
         return True
@@ -84,8 +85,12 @@ def is_possible(graph: Graph, events: Events, event: int) -> bool:
 @inlined
 def apply_event(graph: Graph, log: UpdateLog, events: Events, event: int) -> bool:
     """Apply a possible event and plan its embedding updates. Returns whether it brought a new node."""
-    kind, time, first = events.kind[event], events.time[event], events.offsets[event]
-    anchor, first_update, created = events.slots[first], log.counts[UPDATES], False
+    kind = events.kind[event]
+    time = events.time[event]
+    first = events.offsets[event]
+    anchor = events.slots[first]
+    first_update = log.counts[UPDATES]
+    created = False
     touch_node(graph, STREAM, time)
     fire(graph.nodes, STREAM, SENT)
     if not graph.nodes.history[STREAM, LATEST, OWN + TOTAL]:
@@ -131,8 +136,11 @@ def apply_event(graph: Graph, log: UpdateLog, events: Events, event: int) -> boo
 
 @inlined
 def _connect(graph: Graph, log: UpdateLog, events: Events, event: int, source: int, target: int) -> None:
-    kind, time, relation = events.kind[event], events.time[event], events.relation[event]
-    nodes, pairs = graph.nodes, graph.pairs
+    kind = events.kind[event]
+    time = events.time[event]
+    relation = events.relation[event]
+    nodes = graph.nodes
+    pairs = graph.pairs
     pair = _touch_pair(graph, source, target, NO_RELATION, time)
     forward = pairs.history[pair, LATEST, EVENTS + TOTAL]
     answered = find_pair(graph.pair_index, target, source, NO_RELATION)
@@ -153,9 +161,11 @@ def _connect(graph: Graph, log: UpdateLog, events: Events, event: int, source: i
     log.reads[update, 1] = row_of(log, nodes, source, LATEST, source)
     log.reads[update, 2] = row_of(log, nodes, target, LATEST, target)
     log.drivers[update, ELAPSED] = elapsed if forward else 0
-    log.drivers[update, PAUSE], log.drivers[update, COUNT] = pause, forward
+    log.drivers[update, PAUSE] = pause
+    log.drivers[update, COUNT] = forward
     for planned in (update, _plan_node_update(graph, log, target, event, PARTNER, RECEIVED)):
-        log.drivers[planned, FORWARD_COUNT], log.drivers[planned, REVERSE_COUNT] = forward, reverse
+        log.drivers[planned, FORWARD_COUNT] = forward
+        log.drivers[planned, REVERSE_COUNT] = reverse
 
 
 @inner

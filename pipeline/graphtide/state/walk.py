@@ -59,7 +59,8 @@ class Observations(NamedTuple):
         cls, events: Events, wanted: np.ndarray, layout: Layout, after: bool, shortlist: int
     ) -> "Observations":
         partners = (events.offsets[1:] - events.offsets[:-1] - 1)[wanted]
-        count, columns = len(partners), target_features(layout)
+        count = len(partners)
+        columns = target_features(layout)
         offsets = np.zeros(count + 1, np.int64)
         partners.cumsum(out=offsets[1:])
         return cls(
@@ -116,17 +117,21 @@ def read_before(
     graph: Graph, log: UpdateLog, paths: Paths, events: Events, event: int, seen: Observations
 ) -> None:
     """Leaves `paths` traced for the event's source, if it has partners."""
-    index, first = seen.row[event], events.offsets[event]
+    index = seen.row[event]
+    first = events.offsets[event]
     if index < 0:
         return
-    time, relation, target = events.time[event], events.relation[event], STRANGER
+    time = events.time[event]
+    relation = events.relation[event]
+    target = STRANGER
     anchor = ORIGIN if events.kind[event] == ADD_NODE else events.slots[first]
     source = read_source(graph, log, anchor, time, time, seen.source, index)
     partners = events.offsets[event + 1] - first - 1
     if partners:
         trace(graph, paths, source, time)
     for partner in range(partners):
-        target, row = events.slots[first + 1 + partner], seen.offsets[index] + partner
+        target = events.slots[first + 1 + partner]
+        row = seen.offsets[index] + partner
         read_target(
             graph,
             log,
@@ -141,16 +146,24 @@ def read_before(
 
 @inlined
 def apply_and_read(
-    graph: Graph, log: UpdateLog, paths: Paths, events: Events, event: int, seen: Observations,
+    graph: Graph,
+    log: UpdateLog,
+    paths: Paths,
+    events: Events,
+    event: int,
+    seen: Observations,
     foresight: Foresight,
-) -> None:  # fmt: skip
-    index, first, time = seen.row[event], events.offsets[event], events.time[event]
+) -> None:
+    index = seen.row[event]
+    first = events.offsets[event]
+    time = events.time[event]
     seen.possible[event] = is_possible(graph, events, event)
     if seen.possible[event]:
         seen.created[event] = apply_event(graph, log, events, event)
     if index < 0:
         return
-    anchor, now = events.slots[first], time + foresight.resolution
+    anchor = events.slots[first]
+    now = time + foresight.resolution
     seen.age[index] = graph.nodes.history[STREAM, LATEST, OWN + SINCE]
     for partner in range(events.offsets[event + 1] - first - 1):
         _read_bursts(
@@ -185,13 +198,17 @@ def _read_shortlist(
     now: int,
 ) -> None:
     """The source's latest counterparts, then whoever anyone chose lately, then nodes two hops away."""
-    index, relation, out = seen.row[event], events.relation[event], seen.candidates
+    index = seen.row[event]
+    relation = events.relation[event]
+    out = seen.candidates
     size = len(out.links) // len(seen.later.links)
     source = read_source(graph, log, events.slots[events.offsets[event]], time, now, seen.later, index)
     trace(graph, paths, source, now)
-    row, end = index * size, (index + 1) * size
+    row = index * size
+    end = (index + 1) * size
     for entry in range(1, paths.ends[END]):
-        slot, in_ring = paths.slots[entry], entry < paths.ends[RING_END]
+        slot = paths.slots[entry]
+        in_ring = entry < paths.ends[RING_END]
         history = graph.nodes.history[slot, LATEST]
         wanted = row < end - size * (1 - _RING_SHARE) if in_ring else history[RECEIVED + TOTAL] > 0
         if wanted and events.kind[event] == ADD_EDGE:

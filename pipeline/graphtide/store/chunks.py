@@ -11,7 +11,7 @@ CHUNK_BYTES = 4 << 20
 _CODEC = pa.Codec("lz4")
 
 Arrays = dict[str, np.ndarray]
-Layout = list[tuple[str, str, tuple[int, ...]]]  # name, dtype, shape
+ArraySpecs = list[tuple[str, str, tuple[int, ...]]]  # name, dtype, shape
 
 
 def nested(**parts: Arrays) -> Arrays:
@@ -23,7 +23,7 @@ def part_of(arrays: Arrays, part: str) -> Arrays:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
-def layout_of(arrays: Arrays) -> Layout:
+def layout_of(arrays: Arrays) -> ArraySpecs:
     return [(name, array.dtype.str, array.shape) for name, array in arrays.items()]
 
 
@@ -32,7 +32,7 @@ def to_chunks(arrays: Arrays) -> Iterator[bytes]:
         yield _CODEC.compress(piece, asbytes=True)
 
 
-def from_chunks(layout: Layout, chunks: Iterable[bytes], checksums: list[int]) -> Arrays:
+def from_chunks(layout: ArraySpecs, chunks: Iterable[bytes], checksums: list[int]) -> Arrays:
     """Raises ValueError if a chunk is missing or damaged."""
     arrays = {name: np.empty(shape, dtype) for name, dtype, shape in layout}
     for piece, chunk, expected in zip(_pieces(arrays), chunks, checksums, strict=True):

@@ -14,7 +14,8 @@ from graphtide.training.examples import Lesson
 from graphtide.training.losses import flat
 from graphtide_schemas.kinds import MICROSECONDS
 
-_FEWEST_WAITS, _ENOUGH_WAITS = 200, 1500
+_FEWEST_WAITS = 200
+_ENOUGH_WAITS = 1500
 _WIDEST = 0.002  # a level stays this far from 0 and 1
 
 
@@ -41,7 +42,8 @@ def _levels_reached(
     network: Network, table: Tensor, lesson: Lesson, rows: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
     """How much of its forecast each wait outlasted: uniform from 0 to 1 if the forecasts are right."""
-    examples, edges = lesson.examples, network.design.wait_edges
+    examples = lesson.examples
+    edges = network.design.wait_edges
     sources = flat(examples.nodes.take(torch.from_numpy(rows)), slice(1))
     log_hazards = network.waits(embed(table, sources), examples.kinds[rows, None])[:, 0]
     probabilities = bin_probabilities(log_hazards).numpy()

@@ -1,7 +1,7 @@
 """Gradient descent on a lesson, stopped early on its validation examples.
 
 The heads take shuffled batches from any part of the stream. The embeddings that they read are recurrent,
-so the cell gathers their gradients over many batches and then steps once, back through the whole log.
+so the cell gathers their gradients over many batches and then steps once, back through the whole walk.
 Each head keeps the weights with which it did best on validation.
 """
 
@@ -19,10 +19,15 @@ from graphtide.training.examples import Lesson
 from graphtide.training.losses import losses
 
 BATCH = 128
-_HEAD_RATE, _CELL_RATE = 7e-3, 1e-2
+_HEAD_RATE = 7e-3
+_CELL_RATE = 1e-2
 _EDGE_RATE = 3e-3  # few edges change, and at the heads' rate those are memorised within a round
-_EPOCHS, _LEAST_STEPS, _MOST_STEPS = 5, 600, 2400
-_ROUNDS, _CELL_STEPS_A_ROUND, _PATIENCE = 8, 3, 3
+_EPOCHS = 5
+_LEAST_STEPS = 600
+_MOST_STEPS = 2400
+_ROUNDS = 8
+_CELL_STEPS_A_ROUND = 3
+_PATIENCE = 3
 _LATEST_ODDS = 16.0  # of the last example against the first, since streams drift
 _MOST_VALIDATED = 5000
 _GRADIENT_LIMIT = 20.0  # loose: clipping the rare heavy negative would bias every rate upward
@@ -46,7 +51,9 @@ def mean_losses(network: Network, table: Tensor, lesson: Lesson, rows: Tensor) -
 
 class Descent:
     def __init__(self, network: Network, lesson: Lesson, effort: float, generator: torch.Generator) -> None:
-        self.network, self.lesson, self.generator = network, lesson, generator
+        self.network = network
+        self.lesson = lesson
+        self.generator = generator
         self.steps = planned_steps(len(lesson.training), effort)
         self.rounds = max(round(_ROUNDS * min(effort, 1)), 2)
         self.validation = lesson.validation[:: 1 + len(lesson.validation) // _MOST_VALIDATED]

@@ -85,10 +85,13 @@ def collect(
     limit: int = MAX_EXAMPLES,
 ) -> Lesson:
     """Walk `events`, which hold no labels. `state` is spent: its embeddings fall behind."""
-    design, earlier_nodes, earlier_time = network.design, state.nodes.size, state.clock.now
+    design = network.design
+    earlier_nodes = state.nodes.size
+    earlier_time = state.clock.now
     admitted = admit(state, events)
     wanted = ~to_numpy(events["start"]) & (random.random(len(events)) * len(events) < limit)
-    rows, clock = wanted.nonzero()[0], admitted.events.time
+    rows = wanted.nonzero()[0]
+    clock = admitted.events.time
     times, seconds = _sample_times(clock, rows, earlier_time, design.resolution, random)
     seen = Observations.blank(admitted.events, wanted, design.layout, True, 0)
     edges = EDGE_SAMPLES if Kind.ADD_EDGE in admitted.events.kind or state.sizes()["live_edges"] else 1
@@ -102,7 +105,8 @@ def collect(
     settle(state, admitted)
     abandon(state.graph, log.trimmed())
 
-    observed, to_stated = Observed.of(seen, admitted), (admitted.stated_time - clock)[rows, None]
+    observed = Observed.of(seen, admitted)
+    to_stated = (admitted.stated_time - clock)[rows, None]
     node_times = np.column_stack([clock[rows] + design.resolution, times[:, :NODE_SAMPLES]])
     nodes = Readings(
         *(_side_by_side(*pair, len(rows)) for pair in zip(seen.after, negatives.nodes, strict=True))
@@ -153,7 +157,8 @@ def _side_by_side(first: np.ndarray, others: np.ndarray, count: int) -> np.ndarr
 
 
 def _blank_negatives(times: np.ndarray, edges: int, design: Design, random: np.random.Generator) -> Negatives:
-    count, columns = len(times), target_features(design.layout)
+    count = len(times)
+    columns = target_features(design.layout)
     return Negatives(
         rivals=Readings.blank(count * RIVALS, columns),
         rival_weights=np.zeros(count * RIVALS, np.float32),

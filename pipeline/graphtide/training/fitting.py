@@ -27,7 +27,8 @@ from graphtide_schemas.errors import GraphtideError
 
 WINDOW = 250_000  # the latest rows, which are learned from; earlier ones only build state
 _VALIDATION_SHARE = 0.15
-_SLICE, _SAMPLED_SLICES = 8192, 16
+_SLICE = 8192
+_SAMPLED_SLICES = 16
 _PRIMING_SAMPLE = 8192
 
 
@@ -59,7 +60,8 @@ def train(
     """
     ontology = ontology or (start.model.ontology if start else Ontology())
     report = progress or (lambda stage, done, total: None)
-    device, random = _device(settings.device), np.random.default_rng(settings.seed)
+    device = _device(settings.device)
+    random = np.random.default_rng(settings.seed)
     if validation_from is None:
         validation_from = len(events) - int(_VALIDATION_SHARE * min(len(events), WINDOW))
     # However long validation is, most of the window goes to training.
@@ -75,9 +77,14 @@ def train(
     beliefs = None
     if start is None or start.beliefs is not None:
         beliefs = train_beliefs(
-            events, ontology, preset=settings.preset, seed=settings.seed, effort=settings.effort,
-            progress=report, start=start.beliefs if start else None,
-        )  # fmt: skip
+            events,
+            ontology,
+            preset=settings.preset,
+            seed=settings.seed,
+            effort=settings.effort,
+            progress=report,
+            start=start.beliefs if start else None,
+        )
     network = _starting_network(events, first, training, ontology, settings, start)
     # There is no use in collecting more examples than the steps will take.
     limit = min(most_examples(len(window)), planned_steps(len(window), settings.effort) * BATCH)
@@ -128,9 +135,13 @@ def _device(name: str) -> torch.device:
 
 
 def _starting_network(
-    events: EventSource, first: int, training: pa.RecordBatch, ontology: Ontology, settings: TrainingSettings,
+    events: EventSource,
+    first: int,
+    training: pa.RecordBatch,
+    ontology: Ontology,
+    settings: TrainingSettings,
     start: Engine | None,
-) -> Network:  # fmt: skip
+) -> Network:
     if start is None:
         offsets = range(0, first, max(first // _SAMPLED_SLICES, _SLICE))
         earlier = [without_labels(events.slice(offset, min(_SLICE, first - offset))) for offset in offsets]

@@ -57,7 +57,8 @@ def _expected_count(log_rates: Tensor, exposures: Tensor) -> Tensor:
 
 def _node_rates(network: Network, table: Tensor, examples: Examples) -> Tensor:
     both = zip(examples.sources, flat(examples.nodes, slice(1, None)), strict=True)
-    count, kinds = len(examples.kinds), examples.kinds
+    count = len(examples.kinds)
+    kinds = examples.kinds
     log_rates, log_relations = network.node_rates(embed(table, Sources(*map(torch.cat, both))))
     observed = log_rates[:count].gather(1, kinds[:, None])[:, 0]
     observed = observed * ((kinds != Kind.DELETE_EDGE) & (kinds != Kind.UPDATE_EDGE))
@@ -101,7 +102,8 @@ def _edge_rates(network: Network, table: Tensor, examples: Examples, kind: Kind)
     rows = observed_edges(examples, kind)
     live = Targets(*(tensor.flatten(0, 1)[:, None] for tensor in examples.edge_targets))
     sources = [examples.sources.take(rows), flat(examples.edge_sources)]
-    targets, exposures = [examples.targets.take(rows), live], examples.edge_exposure.flatten()
+    targets = [examples.targets.take(rows), live]
+    exposures = examples.edge_exposure.flatten()
     if network.design.literal:
         # The non-logical negative: an edge to nobody.
         sources.append(sources[1])
@@ -139,7 +141,8 @@ def wait_kinds(kinds: Tensor) -> Tensor:
 
 
 def _waits(network: Network, table: Tensor, examples: Examples, kinds: Tensor) -> Tensor:
-    kinds, nodes = wait_kinds(kinds), flat(examples.nodes)
+    kinds = wait_kinds(kinds)
+    nodes = flat(examples.nodes)
     survived, hit = wait_outcomes(network, examples, kinds)
     log_hazards = network.waits(embed(table, nodes), kinds.expand(len(nodes.links), -1))
     hazards = log_hazards.clamp(max=10).exp().view_as(hit)

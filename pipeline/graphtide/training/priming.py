@@ -68,5 +68,6 @@ def _prime_waits(network: Network, sample: Examples, kind: Kind) -> None:
     kinds = torch.tensor([kind])
     weights = losses.wait_weights(sample, kinds)[..., None]
     survived, hit = losses.wait_outcomes(network, sample, kinds)
-    hits, passes = (((hit > 0) * weights).sum(dim=(0, 1, 2)), (survived * weights).sum(dim=(0, 1, 2)))
+    hits = ((hit > 0) * weights).sum(dim=(0, 1, 2))
+    passes = (survived * weights).sum(dim=(0, 1, 2))
     network.waits.prior[kind] = torch.log1p((hits + 0.01) / (passes + 1)).log()

@@ -19,7 +19,10 @@ RIVALS = 40  # for each event with a partner: that partner, then any newcomer, t
 NODE_SAMPLES = 4  # for each event: newcomers, a node just seen, one lately seen, and any other
 EDGE_SAMPLES = 8  # for each event, in a stream with lasting edges
 _JUST_SEEN = 4
-_RING_HEAD, _RING_TAIL, _RECENT, _TWO_HOP = 8, 6, 8, 6
+_RING_HEAD = 8
+_RING_TAIL = 6
+_RECENT = 8
+_TWO_HOP = 6
 _NEVER_CHOSEN_ODDS = 0.125
 _ATTEMPTS = 1024
 
@@ -41,12 +44,20 @@ class Negatives(NamedTuple):
 
 @kernel
 def walk_and_sample(
-    graph: Graph, log: UpdateLog, paths: Paths, events: Events, seen: Observations, negatives: Negatives,
-    foresight: Foresight, node_count: int,
-) -> None:  # fmt: skip
+    graph: Graph,
+    log: UpdateLog,
+    paths: Paths,
+    events: Events,
+    seen: Observations,
+    negatives: Negatives,
+    foresight: Foresight,
+    node_count: int,
+) -> None:
     """Walk as serving does, sampling on the way. `node_count` is how many slots were taken before."""
     for event in range(len(events.kind)):
-        index, first, end = seen.row[event], events.offsets[event], events.offsets[event + 1]
+        index = seen.row[event]
+        first = events.offsets[event]
+        end = events.offsets[event + 1]
         for position in range(first, end):
             node_count = max(node_count, events.slots[position] + 1)
         read_before(graph, log, paths, events, event, seen)
@@ -68,16 +79,28 @@ def _draw(negatives: Negatives) -> float:
 
 @inner
 def _sample_rivals(
-    graph: Graph, log: UpdateLog, paths: Paths, events: Events, event: int, seen: Observations,
-    negatives: Negatives, node_count: int,
-) -> None:  # fmt: skip
-    index, time, first = seen.row[event], events.time[event], events.offsets[event]
-    start, end = index * RIVALS, (index + 1) * RIVALS
-    slots, weights = negatives.rivals.links[:, SLOT], negatives.rival_weights
+    graph: Graph,
+    log: UpdateLog,
+    paths: Paths,
+    events: Events,
+    event: int,
+    seen: Observations,
+    negatives: Negatives,
+    node_count: int,
+) -> None:
+    index = seen.row[event]
+    time = events.time[event]
+    first = events.offsets[event]
+    start = index * RIVALS
+    end = (index + 1) * RIVALS
+    slots = negatives.rivals.links[:, SLOT]
+    weights = negatives.rival_weights
     partner = events.slots[first + 1 + int(_draw(negatives) * (events.offsets[event + 1] - first - 1))]
-    slots[start], weights[start] = partner, 1
+    slots[start] = partner
+    weights[start] = 1
     weights[start + 1] = value_before(graph.nodes, partner, time, ALIVE)
-    row, lower = start + 2, 1
+    row = start + 2
+    lower = 1
     ends = paths.ends
     for upper, quota in (
         (min(1 + _RING_HEAD, ends[RING_END]), _RING_HEAD),
@@ -85,22 +108,27 @@ def _sample_rivals(
         (ends[RECENT_END], _RECENT),
         (ends[END], _TWO_HOP),
     ):
-        count, offset = min(quota, upper - lower), _draw(negatives)
+        count = min(quota, upper - lower)
+        offset = _draw(negatives)
         for taken in range(count):
             slot = paths.slots[lower + int((taken + offset) * (upper - lower) / count)]
             if slot != partner and value_before(graph.nodes, slot, time, ALIVE):
-                slots[row], weights[row] = slot, (upper - lower) / count
+                slots[row] = slot
+                weights[row] = (upper - lower) / count
                 row += 1
         lower = upper
     # The rest of the graph, uniformly, but sparing with nodes that nobody has ever chosen.
-    first_uniform, attempts, entities = row, 0, node_count - FIRST_ENTITY
+    first_uniform = row
+    attempts = 0
+    entities = node_count - FIRST_ENTITY
     while row < end and attempts < min(_ATTEMPTS, 4 * entities):
         attempts += 1
         slot = FIRST_ENTITY + int(_draw(negatives) * entities)
         if slot != partner and not entry_of(paths, slot) and value_before(graph.nodes, slot, time, ALIVE):
             odds = 1.0 if value_before(graph.nodes, slot, time, RECEIVED + TOTAL) else _NEVER_CHOSEN_ODDS
             if _draw(negatives) < odds:
-                slots[row], weights[row] = slot, 1 / odds
+                slots[row] = slot
+                weights[row] = 1 / odds
                 row += 1
     for drawn in range(first_uniform, row):
         weights[drawn] *= entities / attempts
@@ -112,12 +140,17 @@ def _sample_rivals(
 @inner
 def _sample_nodes(graph: Graph, log: UpdateLog, negatives: Negatives, index: int, node_count: int) -> None:
     for sample in range(NODE_SAMPLES):
-        time, draw, slot, weight = negatives.times[index, sample], _draw(negatives), ORIGIN, 1
+        time = negatives.times[index, sample]
+        draw = _draw(negatives)
+        slot = ORIGIN
+        weight = 1
         recent = graph.ring[STREAM, version_before(graph.nodes, STREAM, time)]
         if sample == 1:
-            slot, weight = recent[int(draw * _JUST_SEEN)], _JUST_SEEN
+            slot = recent[int(draw * _JUST_SEEN)]
+            weight = _JUST_SEEN
         elif sample == 2:
-            slot, weight = recent[_JUST_SEEN + int(draw * (RING - _JUST_SEEN))], RING - _JUST_SEEN
+            slot = recent[_JUST_SEEN + int(draw * (RING - _JUST_SEEN))]
+            weight = RING - _JUST_SEEN
         elif sample == 3:
             weight = node_count - FIRST_ENTITY
             slot = FIRST_ENTITY + int(draw * weight)

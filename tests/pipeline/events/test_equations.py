@@ -9,7 +9,7 @@ from torch.nn.functional import leaky_relu, relu
 
 from graphtide.events import cell
 from graphtide.events.design import WAIT_BINS, Design
-from graphtide.events.drive import Drive, Updates
+from graphtide.events.input_terms import InputTerms, Updates
 from graphtide.events.inputs import Embedded, Sources, embed
 from graphtide.events.intensities import HEADROOM, Link
 from graphtide.events.waits import QUANTILES, bin_probabilities, probability_within, summarise
@@ -28,7 +28,7 @@ from graphtide_schemas.records import Interaction
 from tests.support.graphs import run, scrambled_model, unruly_records
 
 
-def plain_cell(drive, weights, loaded, plan):
+def plain_cell(input_terms, weights, loaded, plan):
     def matrix(first, inputs=EMBEDDING, outputs=EMBEDDING):
         return weights[first : first + inputs, :outputs].T
 
@@ -38,7 +38,7 @@ def plain_cell(drive, weights, loaded, plan):
     rows = {0: torch.zeros(STATE)} | {row: torch.tensor(loaded[row]) for row in range(-len(loaded), 0)}
     for update, (own, *others) in enumerate(plan.reads.tolist()):
         embedding, memory = rows[own].split([EMBEDDING, MEMORY])
-        for_embedding, for_memory, gate = drive[update].split([EMBEDDING, MEMORY, EMBEDDING])
+        for_embedding, for_memory, gate = input_terms[update].split([EMBEDDING, MEMORY, EMBEDDING])
         if plan.carries[update]:
             memory = sigma(matrix(cell.RECURRENT, MEMORY, MEMORY) @ memory + for_memory)  # Eq. 7
         local = torch.zeros(EMBEDDING)
@@ -51,7 +51,7 @@ def plain_cell(drive, weights, loaded, plan):
         recurrent = matrix(cell.LOCAL) @ local + matrix(cell.SELF) @ embedding
         fresh = sigma(recurrent + matrix(cell.ATTRIBUTE, MEMORY) @ memory + for_embedding)  # Eq. 5
         rows[1 + update] = torch.cat([(1 - gate) * embedding + gate * fresh, memory])
-    return torch.stack([rows[row] for row in [*range(1 + len(drive)), *range(-len(loaded), 0)]])
+    return torch.stack([rows[row] for row in [*range(1 + len(input_terms)), *range(-len(loaded), 0)]])
 
 
 @pytest.mark.parametrize("floor", [0, -1])
@@ -64,7 +64,7 @@ def test_the_cell_and_its_gradients_follow_equations_5_to_7(floor):
         reads[update, :count] = random.choice([*range(-5, 0), *range(1, update + 1)], count)
     plan = cell.Plan(reads, random.random(updates) < 0.6, np.float32(floor))
     torch.manual_seed(0)
-    inputs = torch.rand(updates, cell.DRIVE), torch.randn(cell.WEIGHT_ROWS, EMBEDDING) / 2
+    inputs = torch.rand(updates, cell.INPUT_TERMS), torch.randn(cell.WEIGHT_ROWS, EMBEDDING) / 2
     emphasis = torch.randn(1 + updates + len(loaded), STATE)
 
     def outcome(function):
@@ -81,7 +81,9 @@ def test_the_drive_and_its_gradients_are_the_sum_of_its_terms(gated):
     part, types = (random.integers(count, size=200, dtype=np.int32) for count in (5 * ROLES, 3))
     updates = Updates(part, types, random.random((200, DRIVERS), np.float32), gated)
     torch.manual_seed(0)
-    terms = [(4 * torch.randn(rows, cell.DRIVE)).requires_grad_() for rows in (5 * ROLES, 3, ROLES * DRIVERS)]
+    terms = [
+        (4 * torch.randn(rows, cell.INPUT_TERMS)).requires_grad_() for rows in (5 * ROLES, 3, ROLES * DRIVERS)
+    ]
     by_role = terms[2].view(ROLES, DRIVERS, -1)[part % ROLES]
     total = (
         terms[0][part] + terms[1][types] + torch.einsum("ud,udc->uc", torch.tensor(updates.drivers), by_role)
@@ -89,8 +91,11 @@ def test_the_drive_and_its_gradients_are_the_sum_of_its_terms(gated):
     gate = total[:, cell.GATE :].sigmoid() ** gated
     emphasis = torch.randn(total.shape)
     found, expected = (
-        (drive, *torch.autograd.grad((drive * emphasis).sum(), terms))
-        for drive in (Drive.apply(updates, *terms), torch.cat([total[:, : cell.GATE], gate], dim=1))
+        (input_terms, *torch.autograd.grad((input_terms * emphasis).sum(), terms))
+        for input_terms in (
+            InputTerms.apply(updates, *terms),
+            torch.cat([total[:, : cell.GATE], gate], dim=1),
+        )
     )
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-5)
 

@@ -7,7 +7,7 @@ import torch
 
 from graphtide.compiled.kernels import kernel
 from graphtide.compiled.simd import load, save, tanh
-from graphtide.events.cell import DRIVE, GATE
+from graphtide.events.cell import GATE, INPUT_TERMS
 from graphtide.features.update_log import DRIVERS, ROLES
 from graphtide.tables.records import EMBEDDING
 
@@ -20,31 +20,33 @@ class Updates(NamedTuple):
 
 
 class _Terms(NamedTuple):
-    parts: np.ndarray  # [events * ROLES, DRIVE]
-    types: np.ndarray  # [type codes, DRIVE]
-    drivers: np.ndarray  # [ROLES * DRIVERS, DRIVE]
+    parts: np.ndarray  # [events * ROLES, INPUT_TERMS]
+    types: np.ndarray  # [type codes, INPUT_TERMS]
+    drivers: np.ndarray  # [ROLES * DRIVERS, INPUT_TERMS]
 
 
-class Drive(torch.autograd.Function):
-    """[updates, DRIVE]: parts[part] + types[type] + drivers @ its role's rows; a sigmoid on the gate."""
+class InputTerms(torch.autograd.Function):
+    """For each update, parts[part] + types[type] + drivers @ its role's rows, then the gate's sigmoid."""
 
     @staticmethod
     def forward(ctx: Any, updates: Updates, *terms: torch.Tensor) -> Any:
-        drive = np.empty((len(updates.part), DRIVE), np.float32)
-        ctx.inputs = updates, drive, [term.shape for term in terms]
-        _forward(updates, _Terms(*(term.numpy(force=True) for term in terms)), drive)
-        return torch.from_numpy(drive).to(terms[0].device)
+        input_terms = np.empty((len(updates.part), INPUT_TERMS), np.float32)
+        ctx.inputs = updates, input_terms, [term.shape for term in terms]
+        _forward(updates, _Terms(*(term.numpy(force=True) for term in terms)), input_terms)
+        return torch.from_numpy(input_terms).to(terms[0].device)
 
     @staticmethod
     def backward(ctx: Any, *outputs: torch.Tensor) -> Any:
-        updates, drive, shapes = ctx.inputs
+        updates, input_terms, shapes = ctx.inputs
         found = _Terms(*(np.zeros(shape, np.float32) for shape in shapes))
-        _backward(updates, drive, outputs[0].numpy(force=True), found, np.zeros(DRIVE, np.float32))
+        _backward(
+            updates, input_terms, outputs[0].numpy(force=True), found, np.zeros(INPUT_TERMS, np.float32)
+        )
         return None, *(torch.from_numpy(gradient).to(outputs[0].device) for gradient in found)
 
 
 @kernel
-def _forward(updates: Updates, terms: _Terms, drive: np.ndarray) -> None:
+def _forward(updates: Updates, terms: _Terms, input_terms: np.ndarray) -> None:
     for update, part in enumerate(updates.part):
         # The second stretch overlaps the gate, which is written after it.
         for first in (0, EMBEDDING, GATE):
@@ -52,27 +54,25 @@ def _forward(updates: Updates, terms: _Terms, drive: np.ndarray) -> None:
             for driver in range(DRIVERS):
                 weights = terms.drivers[part % ROLES * DRIVERS + driver]
                 lanes = lanes + updates.drivers[update, driver] * load(weights, first)
-            save(drive[update], first, lanes)
-        save(drive[update], GATE, 0.5 + 0.5 * tanh(0.5 * lanes) if updates.gated else 0 * lanes + 1)
+            save(input_terms[update], first, lanes)
+        save(input_terms[update], GATE, 0.5 + 0.5 * tanh(0.5 * lanes) if updates.gated else 0 * lanes + 1)
 
 
 @kernel
 def _backward(
-    updates: Updates, drive: np.ndarray, gradient: np.ndarray, found: _Terms, of_sum: np.ndarray
+    updates: Updates, input_terms: np.ndarray, gradient: np.ndarray, found: _Terms, of_sum: np.ndarray
 ) -> None:
     for update, part in enumerate(updates.part):
         for column in range(GATE):
             of_sum[column] = gradient[update, column]
-        gate = load(drive[update], GATE)
+        gate = load(input_terms[update], GATE)
         save(of_sum, GATE, load(gradient[update], GATE) * gate * (1 - gate))
-        for column in range(DRIVE):
+        for column in range(INPUT_TERMS):
             found.parts[part, column] += of_sum[column]
-        for column in range(DRIVE):
+        for column in range(INPUT_TERMS):
             found.types[updates.type[update], column] += of_sum[column]
         for driver in range(DRIVERS):
-            of_weights, value = (
-                found.drivers[part % ROLES * DRIVERS + driver],
-                updates.drivers[update, driver],
-            )
-            for column in range(DRIVE):
+            of_weights = found.drivers[part % ROLES * DRIVERS + driver]
+            value = updates.drivers[update, driver]
+            for column in range(INPUT_TERMS):
                 of_weights[column] += value * of_sum[column]
