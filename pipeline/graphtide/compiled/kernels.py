@@ -27,7 +27,9 @@ def kernel(function: Function) -> Function:
     """Compile a loop that allocates nothing."""
     compiled = numba.njit(cache=True, **_OPTIONS)(function)
     # numba has no public way to say what a cache depends on, so its version is capped and a test holds this.
-    compiled._cache._cache_file._source_stamp = sources_digest(function.__module__)
+    # The version is compared before the rest is unpickled, which may name classes that are gone.
+    compiled._cache._cache_file._version += sources_digest(function.__module__)
+    compiled._cache._cache_file._source_stamp = None
     return cast(Function, compiled)
 
 

@@ -118,8 +118,8 @@ class Case(NamedTuple):
 
 
 def _lopsidedness(observed: Observed, paired: np.ndarray) -> np.ndarray:
-    """[paired events, 3]: the source's share of first contacts, how much more a target gets than it sends, and
-    whether it has never answered. A target that never sends, such as a page, is not one-sided."""
+    """[paired events, 3]: the source's share of first contacts, how much more a target gets than it sends,
+    and whether it has never answered. A target that never sends, such as a page, is not one-sided."""
     source = observed.sources.features.numpy()
     target = observed.targets.features.numpy()[:-1, 0]
     fan_out = source[:, INTRODUCED + _DAY] - source[:, SENT + TOTAL]
