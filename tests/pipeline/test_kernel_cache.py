@@ -5,7 +5,9 @@ import pytest
 
 FILES = {
     "__init__.py": "",
-    "constants.py": "from typing import NamedTuple\nSTEP = 1\nclass Given(NamedTuple):\n    value: int\nmake = Given\n",
+    "constants.py": (
+        "from typing import NamedTuple\nSTEP = 1\nclass Given(NamedTuple):\n    value: int\nmake = Given\n"
+    ),
     "callee.py": (
         "from graphtide.compiled.kernels import inner\n"
         "from upgraded import constants\n"
