@@ -55,10 +55,6 @@ class Model:
     def version(self) -> str:
         return self._earlier_version or _digest(self.to_bytes())
 
-    @property
-    def state_format(self) -> str:
-        return ""
-
     def score(self, frame: Any, history: Any = None, labels: Any = None, **columns: Any) -> Any:
         """A row of predictions for each of the frame's: a frame of the same kind, order and index.
 
