@@ -10,10 +10,11 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartiti
 from graphtide.store.chunks import Arrays, nested, part_of
 from graphtide.store.erasures import Erasure
 from graphtide.store.snapshots import Snapshot
+from graphtide_schemas.columns import EVENTS
 from graphtide_schemas.kinds import Kind
 from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.inbox.dealing import anchor_owners
-from graphtide_workers.inbox.due import DueQueue
+from graphtide_workers.inbox.due import DueQueue, by_majority
 from graphtide_workers.inbox.erased import naming
 from graphtide_workers.inbox.intake import Intake
 from graphtide_workers.inbox.messages import (
@@ -45,8 +46,9 @@ class Follower:
         shards = range(pipeline.deployment.shards)
         self.offsets = snapshot.notes["offsets"] if snapshot else [OFFSET_BEGINNING for _ in shards]
         arrays = part_of(snapshot.arrays, "follower") if snapshot else {}
+        clock = _clock_of_0_2_0(snapshot) if snapshot and "erased" not in snapshot.notes else EARLIEST
         self._intakes = [
-            Intake.restore(part_of(arrays, str(shard))) if arrays else Intake() for shard in shards
+            Intake.restore(part_of(arrays, str(shard)), clock) if arrays else Intake() for shard in shards
         ]
         self._queues = [DueQueue(ROWS) for _ in shards]  # by the shard of each event's anchor
         if arrays and len(waiting := unpack_rows(arrays["waiting"].tobytes())):
@@ -171,6 +173,12 @@ class Follower:
         self._consumer.resume([TopicPartition(self._inbox, shard) for shard in self._paused - shards])
         self._consumer.pause([TopicPartition(self._inbox, shard) for shard in shards - self._paused])
         self._paused = shards
+
+
+def _clock_of_0_2_0(snapshot: Snapshot) -> int:
+    """The event time that the trainer had reached, up to which that release's marks tell resends."""
+    window = pa.ipc.read_record_batch(pa.py_buffer(snapshot.arrays["trainer/window"]), EVENTS)
+    return int(by_majority(window["time"].to_numpy())[-1]) if len(window) else EARLIEST
 
 
 def _as_arrays(intakes: list[Arrays], waiting: pa.RecordBatch) -> Arrays:
