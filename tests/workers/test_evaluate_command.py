@@ -19,8 +19,11 @@ def test_json_and_report(tmp_path):
     assert all(isinstance(figure, int | float) for figure in figures.values())
     assert figures["mrr_low"] < figures["mrr"] < figures["mrr_high"]
     page = report.read_text()
-    assert all(f"<h2>{heading}</h2>" in page for heading in ("Accuracy", "Calibration", "Learning curve"))
+    assert all(
+        f"<h2>{heading}</h2>" in page for heading in ("Summary", "Accuracy", "Calibration", "Learning curve")
+    )
     assert "http" not in page
+    assert "<figcaption>Next partner: rank</figcaption>" in page and "the model is better on" in page
 
 
 def test_a_history_is_not_measured(tmp_path):

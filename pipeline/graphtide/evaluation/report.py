@@ -5,22 +5,7 @@ from itertools import groupby
 
 from graphtide.evaluation.charts import Series, bar_chart, line_chart
 from graphtide.evaluation.results import Calibration, Evaluation, Measure
-
-MEANINGS = {
-    "mrr": "Mean reciprocal rank of the true next partner among all targets.",
-    "ap": "Average precision of the true partner against one drawn at random.",
-    "search_recall": "Share of the full ranking's top ten that a next-partner query finds.",
-    "wait_mae": "Mean error of the wait to a source's next event, in log seconds. Less is better.",
-    "wait_coverage": "Share of waits inside the 80% interval. It should be near 0.8.",
-    "deletion_auc": "AUC of telling which live edges go next.",
-    "attribute_rmse": "Root mean square error of a numeric attribute. Less is better.",
-    "anomaly_auc": "AUC of the anomaly score against the truth.",
-    "alert_rate": "Share of usual events that score above 0.999. It should be near 0.001.",
-    "macro_f1": "F1 of the believed class, averaged over classes.",
-    "belief_auc": "AUC of the belief against held-out labels.",
-    "belief_rmse": "Root mean square error of the believed number. Less is better.",
-    "belief_ap": "Average precision of the belief as each event happens.",
-}
+from graphtide.evaluation.verdicts import best_rule, meaning_of, overall, verdict
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2530 }
@@ -31,6 +16,9 @@ section { margin-top: 1rem }
 figure { margin: 0; padding: .8rem; border: 1px solid #dde3ea; border-radius: 8px; overflow-wrap: anywhere }
 figure p { font-size: 13px } figcaption { font-weight: 600 }
 svg { width: 100%; font-size: 11px; fill: #1c2530 }
+table { border-collapse: collapse; margin-top: .6rem; font-variant-numeric: tabular-nums }
+th, td { padding: .3rem .8rem .3rem 0; border-bottom: 1px solid #dde3ea; text-align: left }
+td:first-child { overflow-wrap: anywhere; min-width: 6rem } small { display: block; color: #566270 }
 """
 
 
@@ -61,8 +49,26 @@ def render_report(evaluation: Evaluation, title: str, subtitle: str = "") -> str
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{escape(title)}</title><style>{_STYLE}</style>"
-        f"<h1>{escape(title)}</h1><p>{escape(subtitle)}</p>{body}</html>\n"
+        f"<h1>{escape(title)}</h1><p>{escape(subtitle)}</p>{_summary(list(evaluation.measures.values()))}{body}</html>\n"
     )
+
+
+def _summary(measures: list[Measure]) -> str:
+    headings = "".join(f"<th>{each}</th>" for each in ("Measure", "Model", "Best simple rule", "Verdict"))
+    rows = "".join(map(_summary_row, measures))
+    return f"<h2>Summary</h2><p>{overall(measures)}</p><table><tr>{headings}</tr>{rows}</table>"
+
+
+def _summary_row(measure: Measure) -> str:
+    value, low, high, _ = measure.estimate
+    rule = best_rule(measure)
+    cells = [
+        escape(meaning_of(measure).title),
+        f"{value:.3g}<small>{low:.3g} to {high:.3g}</small>",
+        f"{rule[1]:.3g}<small>{escape(rule[0])}</small>" if rule else "",
+        verdict(measure),
+    ]
+    return f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
 
 
 def _figure(caption: str, chart: str, *remarks: str) -> str:
@@ -72,10 +78,13 @@ def _figure(caption: str, chart: str, *remarks: str) -> str:
 
 def _accuracy(measure: Measure) -> str:
     value, low, high, samples = measure.estimate
-    meaning = next((text for name, text in MEANINGS.items() if measure.name.startswith(name)), "")
+    meaning = meaning_of(measure)
     chart = bar_chart([("graphtide", value), *measure.baselines.items()], (low, high))
     return _figure(
-        measure.name, chart, meaning, "; ".join(filter(None, [f"{samples:,} samples", measure.note]))
+        meaning.title,
+        chart,
+        meaning.text,
+        "; ".join(filter(None, [measure.name, f"{samples:,} samples", measure.note])),
     )
 
 
