@@ -130,6 +130,9 @@ def test_without_a_token_the_dashboard_is_for_loopback_only(monkeypatch):
     with monitor(host="0.0.0.0") as running:
         assert get(running.url) == (403, "Off loopback the dashboard needs a token: set web.token.")
         assert get(f"{running.url}/healthz")[0] == 200
+    with monitor(host="0.0.0.0", token="sesame") as running:
+        assert get(running.url, Host="dashboard.example")[0] == 401
+        assert get(running.url, Host="dashboard.example", Authorization="Bearer sesame")[0] == 200
 
 
 def test_only_the_default_port_gives_way():

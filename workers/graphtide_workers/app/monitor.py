@@ -8,29 +8,46 @@ from typing import Self
 import pyarrow as pa
 from confluent_kafka import KafkaException
 
+from graphtide.config.ontology import Ontology
 from graphtide.config.settings import Settings
 from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.control.progress import Lag
+from graphtide_workers.monitoring.dead_letters import DeadLetterCount
 from graphtide_workers.monitoring.metrics import Metrics, Readings
 from graphtide_workers.runtime.status import WorkerStatus
 from graphtide_workers.web.server import WebServer
 
 DIGEST_SECONDS = 1.0
 LAG_SECONDS = 2.0
+_NO_WORD = (KafkaException, GraphtideError, RuntimeError)  # the last once the worker has closed its clients
 
 log = logging.getLogger(__name__)
 
 
 class Monitor:
-    def __init__(self, settings: Settings, status: WorkerStatus, read_lag: Callable[[], Lag]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        status: WorkerStatus,
+        read_lag: Callable[[], Lag],
+        pipeline: Pipeline | None = None,
+    ) -> None:
+        """With `pipeline`, the dashboard knows its ontology and counts its dead letters."""
+        self._pipeline = pipeline
+        self._dead_letters = pipeline and DeadLetterCount(pipeline)
         self.readings = Readings(status)
         self._metrics = Metrics(self.readings)
-        self._server = WebServer(settings, self.readings, self._metrics.registry)
+        self._server = WebServer(settings, self.readings, self._metrics.registry, self._ontology)
         self._read_lag = read_lag
         self._stopping = Event()
         self._threads = [
             Thread(target=self._repeat, args=job, name="monitor", daemon=True)
-            for job in ((self.readings.activity.digest, DIGEST_SECONDS), (self._refresh_lag, LAG_SECONDS))
+            for job in (
+                (self.readings.activity.digest, DIGEST_SECONDS),
+                (self._refresh_lag, LAG_SECONDS),
+                (self._count_dead_letters, LAG_SECONDS),
+            )
         ]
 
     @property
@@ -65,9 +82,14 @@ class Monitor:
     def _refresh_lag(self) -> None:
         try:
             self.readings.lag = self._read_lag()
-        except (
-            KafkaException,
-            GraphtideError,
-            RuntimeError,
-        ):  # the last once the worker has closed its clients
+        except _NO_WORD:
             self.readings.lag = None
+
+    def _count_dead_letters(self) -> None:
+        try:
+            self.readings.activity.dead_letters = self._dead_letters and self._dead_letters.read()
+        except _NO_WORD:
+            self.readings.activity.dead_letters = None
+
+    def _ontology(self) -> Ontology:
+        return self._pipeline.deployment.ontology if self._pipeline else Ontology()

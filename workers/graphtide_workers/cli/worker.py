@@ -49,6 +49,6 @@ def worker(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    with Monitor(settings, running.status, running.pipeline.progress.lag) as monitor:
+    with Monitor(settings, running.status, running.pipeline.progress.lag, running.pipeline) as monitor:
         running.on_commit.append(monitor.record)
         running.run()

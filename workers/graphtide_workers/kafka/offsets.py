@@ -50,6 +50,9 @@ class Offsets:
         """The first offset that the log still holds, and its end."""
         return self._settled.get_watermark_offsets(TopicPartition(topic, partition), PATIENCE_SECONDS)
 
+    def partitions(self, topic: str) -> list[int]:
+        return list(self._prompt.list_topics(topic, PATIENCE_SECONDS).topics[topic].partitions)
+
     def end(self, topic: str, partition: int) -> int:
         """The log's end with its open transactions, which `bounds` leaves out."""
         return self._prompt.get_watermark_offsets(TopicPartition(topic, partition), PATIENCE_SECONDS)[1]

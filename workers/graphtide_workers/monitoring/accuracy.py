@@ -22,6 +22,10 @@ class LiveAccuracy:
     def shares(self) -> dict[str, float]:
         return {name: float(outcomes.mean()) for name, outcomes in self._outcomes.items() if len(outcomes)}
 
+    def counts(self) -> dict[str, int]:
+        """How many outcomes each share is of."""
+        return {name: len(outcomes) for name, outcomes in self._outcomes.items()}
+
     def observe(self, predictions: pa.RecordBatch) -> None:
         """Give each anchor's predictions in their order."""
         has_partners = len(predictions["next_partners"].flatten()) > 0

@@ -14,6 +14,7 @@ from graphtide_workers.runtime.status import WorkerStatus
 ALERT_THRESHOLD = 0.999
 ALERTS_KEPT = 20
 ENTITIES_SHOWN = 6
+TYPES_KEPT = 32
 SAMPLES_KEPT = 120
 RATE_SAMPLES = 5
 BATCHES_QUEUED = 4096
@@ -27,6 +28,9 @@ class Activity:
         self.accuracy = LiveAccuracy()
         self.alerts: list[dict[str, Any]] = []  # newest first
         self.alert_count = 0
+        self.started = time.time()
+        self.types: frozenset[str] = frozenset()  # of the entities in predictions, declared or not
+        self.dead_letters: int | None = None  # on the topic; None while Kafka does not say
         self.rates: dict[int, list[float]] = {}  # by shard, events per second at each digest
         self._status = status
         self._erased: dict[int, int] = {}
@@ -48,13 +52,16 @@ class Activity:
             predictions = pa.concat_batches(batches)
             self.accuracy.observe(predictions)
             self._keep_alerts(predictions)
+            if len(self.types) < TYPES_KEPT:
+                types = predictions["entities"].flatten().field("type").unique()
+                self.types |= set(types[:TYPES_KEPT].to_pylist())
         if any(number > self._erased.get(shard, 0) for shard, number in erased.items()):
             self.alerts = []  # they may name an erased entity
         self._erased = erased
 
     def _sample_rates(self) -> None:
         (then, before), now = self._counted, time.monotonic()
-        counts = {number: shard.events for number, shard in self._status.shards.items()}
+        counts = {number: shard.predictions for number, shard in self._status.shards.items()}
         self.rates = {
             number: [*self.rates.get(number, []), max(0, count - before.get(number, 0)) / (now - then)][
                 -SAMPLES_KEPT:

@@ -1,17 +1,12 @@
-"""The data behind the dashboard's two pages."""
+"""The data behind the dashboard's first page."""
 
-from dataclasses import asdict
+import time
 from typing import Any
 
-from graphtide.client.asking import Client, QueryFailed
-from graphtide.config.settings import Settings
-from graphtide_schemas.kinds import Entity
-from graphtide_schemas.queries import Query, Question
-from graphtide_workers.kafka.limits import SMALL_FETCHES
 from graphtide_workers.monitoring.metrics import Readings, snapshot_age
+from graphtide_workers.runtime.status import WorkerStatus
 
-ANSWER_SECONDS = 60  # a first query on a new install waits for its kernels to compile
-QUESTIONS = {Question.NEIGHBOURS: 16, Question.NEXT_PARTNERS: 8, Question.NEXT_TIME: 1, Question.BELIEF: 5}
+SILENT_SECONDS = 2  # beyond the few for which a task still counts as fed
 
 
 def overview(readings: Readings) -> dict[str, Any]:
@@ -25,7 +20,7 @@ def overview(readings: Readings) -> dict[str, Any]:
             "state": shard.state,
             "rate": activity.rate(number),
             "rates": activity.rates.get(number, []),
-            "events": shard.events,
+            "events": shard.predictions,
             "sizes": shard.sizes,
             "model": shard.model_version,
             "snapshot_age": snapshot_age(shard),
@@ -34,33 +29,18 @@ def overview(readings: Readings) -> dict[str, Any]:
     return {
         "problems": status.unready(),
         "input_lag": sum(lag.routers) if lag else None,
-        "dead_letters": sum(router.dead_letters for router in status.routers.values())
-        + sum(shard.dead_letters for shard in status.shards.values()),
+        "is_cut_off": _is_cut_off(status),
+        "started": activity.started,
+        "dead_letters": activity.dead_letters,
         "shards": [shards[number] for number in sorted(shards)],
         "accuracy": activity.accuracy.shares(),
+        "forecasts": activity.accuracy.counts(),
         "alerts": activity.alerts,
     }
 
 
-class EntityPages:
-    """Asks through the queries topic, so that any worker can show any shard's entity. For one thread."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._client: Client | None = None
-
-    def about(self, entity: Entity) -> dict[str, Any]:
-        self._client = self._client or Client(self._settings, tuning=SMALL_FETCHES)
-        answers = {}
-        for question, top in QUESTIONS.items():
-            try:
-                answers[question.value] = asdict(
-                    self._client.ask(Query(question, (entity,), top=top), ANSWER_SECONDS)
-                )
-            except QueryFailed as error:
-                answers[question.value] = {"error": str(error)}
-        return answers
-
-    def close(self) -> None:
-        if self._client:
-            self._client.close()
+def _is_cut_off(status: WorkerStatus) -> bool:
+    """The probes are patient with this, as a restart is costly. A person wants to know at once."""
+    idle = [task for task in status.tasks().values() if not task.is_computing]
+    limit = time.monotonic() - SILENT_SECONDS
+    return bool(idle) and all(task.fed < limit or task.state == "retrying" for task in idle)

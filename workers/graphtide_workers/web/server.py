@@ -12,13 +12,14 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from pydantic_core import to_json
 
+from graphtide.config.ontology import Ontology
 from graphtide.config.settings import Settings, WebSettings
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.formats import BadRecord
-from graphtide_schemas.kinds import DEFAULT_TYPE, Entity
 from graphtide_workers.monitoring.metrics import Readings
 from graphtide_workers.web.access import HEADERS, check_access
-from graphtide_workers.web.pages import EntityPages, overview
+from graphtide_workers.web.entities import EntityPages
+from graphtide_workers.web.pages import overview
 
 STATIC = Path(__file__).parent / "static"
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
@@ -30,10 +31,16 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 class WebServer:
-    def __init__(self, settings: Settings, readings: Readings, registry: CollectorRegistry) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        readings: Readings,
+        registry: CollectorRegistry,
+        ontology: Callable[[], Ontology],
+    ) -> None:
         self.url = ""
         self._settings, self._readings, self._registry = settings.web, readings, registry
-        self._entities = EntityPages(settings)
+        self._entities = EntityPages(settings, readings.activity, ontology)
         self._asker = ThreadPoolExecutor(1, "dashboard")
         self._waiting = asyncio.Semaphore(ENTITY_PAGES_WAITING)
         self._loop = asyncio.new_event_loop()
@@ -102,10 +109,10 @@ class WebServer:
             raise web.HTTPForbidden(text="Other sites may not send queries.")
         if self._waiting.locked():
             raise web.HTTPTooManyRequests(text="Too many entity pages are waiting for answers. Try again.")
-        entity = Entity(request.query.get("type") or DEFAULT_TYPE, request.query.get("id", ""))
+        named = (request.query.get("type", ""), request.query.get("id", ""))
         async with self._waiting:
             try:
-                return _json(await self._loop.run_in_executor(self._asker, self._entities.about, entity))
+                return _json(await self._loop.run_in_executor(self._asker, self._entities.about, *named))
             except BadRecord as error:
                 raise web.HTTPBadRequest(text=str(error)) from None
             except GraphtideError as error:

@@ -37,6 +37,22 @@ WARM_UP = f"{__package__}.warm_up"
 PATIENCE_SECONDS = 300
 
 
+def demo_settings(given: Settings, bootstrap: str, folder: Path, keep: bool) -> Settings:
+    """Only what shapes predictions and the dashboard is the user's, so no real system is touched."""
+    web = given.web if keep else WebSettings(token=given.web.token)
+    if not (web.port and "port" in web.model_fields_set):
+        web = web.model_copy(update={"port": free_port()})
+    return Settings(
+        kafka=KafkaSettings(bootstrap=bootstrap),
+        database_url=SecretStr(f"sqlite:///{folder / 'graphtide.db'}"),
+        web=web,
+        worker=WorkerSettings(train=False),
+        outputs=given.outputs,
+        capacity=given.capacity,
+        beliefs=given.beliefs,
+    )
+
+
 class Show:
     def __init__(self, stream: Stream, settings: Settings, seed: int, effort: float) -> None:
         self._stream, self._given = stream, settings
@@ -64,14 +80,15 @@ class Show:
                 if save_model:
                     shutil.copyfile(folder / "model.safetensors", save_model)
                 starting.result()
-                settings = self._settings(broker.bootstrap, folder)
+                settings = demo_settings(self._given, broker.bootstrap, folder, keep)
                 worker = WorkerProcess(settings, folder / "model.safetensors", folder / "worker.log")
                 worker.start()
                 stack.callback(worker.child.kill)  # its state goes with the folder
                 quality = event_quality(model, self._stream, self._timeline, report)
             worker.wait_until_ready()
 
-            dashboard = f"http://127.0.0.1:{settings.web.port}"
+            host = settings.web.host
+            dashboard = f"http://{f'[{host}]' if ':' in host else host}:{settings.web.port}"
             note(f"Streaming through Kafka and a worker. {f'Dashboard: {dashboard}' * keep}")
             publishing = helper.submit(self._publish, settings)
             beliefs = self._watch(settings, worker, lambda: publishing.done() and publishing.result(), out)
@@ -82,18 +99,6 @@ class Show:
                 self._stay(settings, worker, dashboard)
             else:
                 note("Next: `graphtide demo --keep` for the dashboard, or `graphtide demo YOUR_FILE`.")
-
-    def _settings(self, bootstrap: str, folder: Path) -> Settings:
-        """Only what shapes predictions comes from the user's settings, so no real system is touched."""
-        return Settings(
-            kafka=KafkaSettings(bootstrap=bootstrap),
-            database_url=SecretStr(f"sqlite:///{folder / 'graphtide.db'}"),
-            web=WebSettings(port=free_port()),
-            worker=WorkerSettings(train=False),
-            outputs=self._given.outputs,
-            capacity=self._given.capacity,
-            beliefs=self._given.beliefs,
-        )
 
     def _publish(self, settings: Settings) -> None:
         events, start = self._stream.events, time.monotonic()

@@ -13,15 +13,23 @@ export const svg = (tag, attributes, ...children) =>
 export const show = (id, ...children) => document.getElementById(id).replaceChildren(...children);
 export const remark = (text) => html("p", { class: "faint" }, text);
 
-export function table(headings, rows) {
-  const row = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag, {}, ...[cell].flat())));
-  return html("table", {}, row("th", headings), ...rows.map((cells) => row("td", cells)));
+// On a narrow screen the cells of a wide table are stacked, each after its heading.
+export const tableRow = (headings, cells) =>
+  html("tr", {}, ...cells.map((cell, place) =>
+    html("td", { "data-heading": headings[place] }, html("div", {}, ...[cell].flat()))));
+
+export function table(headings, rows, isWide = headings.length > 3) {
+  const head = html("tr", { class: "headings" }, ...headings.map((heading) => html("th", {}, heading)));
+  return html("table", { class: isWide ? "wide" : "" }, head, ...rows.map((cells) => tableRow(headings, cells)));
 }
 
 export const entityName = ([type, id]) => (type === "node" ? id : `${type} ${id}`);
 export const entityAddress = ([type, id]) => `entity?${new URLSearchParams({ type, id })}`;
 export const entityLinks = (entities) =>
-  entities.flatMap((each, place) => [place ? ", " : "", html("a", { href: entityAddress(each) }, entityName(each))]);
+  entities.flatMap((each, place) => {
+    const link = html("a", { href: entityAddress(each) }, entityName(each));
+    return [place ? " " : "", html("span", { class: "name" }, link, place < entities.length - 1 ? "," : "")];
+  });
 
 export const count = (value) => (value == null ? "–" : Math.round(value).toLocaleString("en"));
 export const share = (value) =>
@@ -38,9 +46,10 @@ export function showState(text, isProblem = false) {
   document.getElementById("state").classList.toggle("problem", isProblem);
 }
 
-export async function load(address) {
+export async function load(address, seconds) {
   // The page's own address may hold a login, which fetch refuses.
-  const response = await fetch(new URL(address, location.origin + location.pathname));
+  const url = new URL(address, location.origin + location.pathname);
+  const response = await fetch(url, { signal: AbortSignal.timeout(1000 * seconds) });
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
@@ -50,7 +59,7 @@ document.body.prepend(
     html("a", { class: "brand", href: "./" }, html("img", { src: "static/icon.svg", alt: "" }), "graphtide"),
     html("span", { id: "state", role: "status" }),
     html("form", { action: "entity" },
-      html("input", { name: "type", placeholder: "type (node)", "aria-label": "Entity type", size: 10 }),
+      html("input", { name: "type", placeholder: "any type", "aria-label": "Entity type", size: 10 }),
       html("input", { name: "id", placeholder: "entity id", "aria-label": "Entity id", required: "" }),
       html("button", {}, "Look up"),
     ),

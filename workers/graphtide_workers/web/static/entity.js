@@ -3,8 +3,8 @@ import {
 } from "./elements.js";
 
 const LABEL_LENGTH = 20;
+const PATIENCE_SECONDS = 90;
 const parameters = new URLSearchParams(location.search);
-const entity = [parameters.get("type") || "node", parameters.get("id") ?? ""];
 
 function spoke({ other, style, width, hint }, angle) {
   const [x, y] = [Math.cos(angle), Math.sin(angle)];
@@ -53,27 +53,64 @@ function nextTime({ wait }) {
   return [table(["Median wait", "80% interval", "Mean"], [[duration(wait.median), range, duration(wait.expected)]])];
 }
 
-function belief({ ranked, value, causes }) {
+function belief([target, { error, ranked, value, causes }]) {
+  const heading = html("h3", {}, target);
+  if (error) return [heading, remark("The live model has not learned this target yet.")];
+  const believed = ranked[0]?.name ?? target;
+  const effect = (score) => {
+    const size = ranked.length ? `${(100 * Math.abs(score)).toPrecision(2)} points` : Math.abs(score).toPrecision(2);
+    return `${score > 0 ? "raises" : "lowers"} ${believed} by ${size}`;
+  };
   const classes = ranked.map(({ name, score }) => [name, share(score)]);
-  const moves = causes.map(({ name, entities, score }) => [name, entityLinks(entities), score.toPrecision(2)]);
+  const moves = causes.map(({ name, entities, score }) => [name, entityLinks(entities), effect(score)]);
   return [
+    heading,
     classes.length ? table(["Class", "Probability"], classes) : html("p", {}, value?.toPrecision(4) ?? "–"),
-    moves.length ? table(["What moved it most", "With", "Effect"], moves) : "",
+    moves.length ? table(["What moved it most", "With", "Effect"], moves, true) : "",
   ];
 }
 
-document.title = `${entityName(entity)} · graphtide`;
-show("name", entityName(entity));
+function parties(entities) {
+  const text = "It is transient: it took part in one event";
+  return entities.length ? html("p", {}, `${text}, with `, ...entityLinks(entities), ".") : remark(`${text}.`);
+}
+
+function reveal(id, ...children) {
+  show(id, ...children);
+  document.getElementById(id).parentElement.hidden = false;
+}
+
+function showName(name) {
+  document.title = `${name} · graphtide`;
+  show("name", name);
+}
+
+function showEntity(page) {
+  showName(entityName(page.matches[0]));
+  const views = { neighbours, next_partners: nextPartners, next_time: nextTime };
+  for (const [question, view] of Object.entries(views)) {
+    const answer = page[question];
+    if (answer) reveal(question, ...(answer.error ? [remark(answer.error)] : view(answer, page)));
+  }
+  if (page.parties) reveal("parties", parties(page.parties));
+  const beliefs = Object.entries(page.beliefs).flatMap(belief);
+  reveal("belief", ...(beliefs.length ? beliefs : [remark("The ontology has no target for this type.")]));
+}
+
+showName(entityName([parameters.get("type") || "node", parameters.get("id") ?? ""]));
 showState("Asking…");
 try {
-  const answers = await load(`api/entity${location.search}`);
-  const views = { neighbours, next_partners: nextPartners, next_time: nextTime, belief };
-  for (const [question, view] of Object.entries(views)) {
-    const answer = answers[question];
-    show(question, ...(answer.error ? [remark(answer.error)] : view(answer, answers)));
+  const page = await load(`api/entity${location.search}`, PATIENCE_SECONDS);
+  if (page.matches.length === 1) {
+    showEntity(page);
+    showState("Answered");
+  } else if (page.matches.length) {
+    reveal("matches", html("p", {}, "Several entities have this id: ", ...entityLinks(page.matches), "."));
+    showState("Choose one");
+  } else {
+    reveal("matches", remark("No such entity is held. It has had no event, or it was forgotten or erased."));
+    showState("Not found", true);
   }
-  const isUnknown = answers.next_time.flags?.includes("unknown_entity");
-  showState(isUnknown ? "Unknown entity: these answers are the priors. Check its type." : "Answered", isUnknown);
 } catch (error) {
-  showState(error.message, true);
+  showState(error.name === "TimeoutError" ? "The worker does not answer." : error.message, true);
 }

@@ -1,4 +1,6 @@
-import { count, duration, entityLinks, html, load, remark, share, show, showState, svg, table } from "./elements.js";
+import {
+  count, duration, entityLinks, html, load, remark, share, show, showState, svg, table, tableRow,
+} from "./elements.js";
 
 const MEASURES = {
   partner_listed: "Next partner was in the top five",
@@ -6,16 +8,19 @@ const MEASURES = {
   partner_repeated: "Baseline: same partner as last time",
   wait_covered: "Wait fell inside its 80% interval",
 };
+const ALERT_HEADINGS = ["Time (UTC)", "Event", "Entities", "Anomaly", "Reasons"];
 const SAMPLES = 120;
+const PATIENCE_SECONDS = 4;
+const utc = (milliseconds) => new Date(milliseconds).toISOString().slice(0, 19).replace("T", " ");
 const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0);
 
 function figures({ shards, input_lag, dead_letters }) {
   return [
     ["events per second", sum(shards.map((shard) => shard.rate))],
-    ["events applied here", sum(shards.map((shard) => shard.events))],
+    ["events since this worker started", sum(shards.map((shard) => shard.events))],
     ["waiting in Kafka", input_lag == null ? null : input_lag + sum(shards.map((shard) => shard.lag))],
     ["entities held here", sum(shards.map((shard) => shard.sizes?.entities))],
-    ["dead letters here", dead_letters],
+    ["dead letters in Kafka", dead_letters],
   ].map(([name, value]) => html("div", { class: "figure" }, html("strong", {}, count(value)), remark(name)));
 }
 
@@ -41,9 +46,11 @@ function throughput(shards) {
   );
 }
 
-function accuracy(shares) {
-  const rows = Object.entries(MEASURES).flatMap(([key, name]) => (key in shares ? [[name, share(shares[key])]] : []));
-  return rows.length ? table(["Of the last 10,000 forecasts", ""], rows) : remark("No forecast has met its outcome yet.");
+function accuracy(shares, forecasts) {
+  const rows = Object.entries(MEASURES)
+    .filter(([key]) => key in shares)
+    .map(([key, name]) => [name, share(shares[key]), count(forecasts[key])]);
+  return rows.length ? table(["The latest forecasts", "Share", "Of"], rows) : remark("No forecast has met its outcome yet.");
 }
 
 function shardTable(shards) {
@@ -60,9 +67,9 @@ function shardTable(shards) {
   return table(["Shard", "State", "Events/s", "Lag (rows)", "Entities", "Memory", "Snapshot age", "Model"], rows);
 }
 
-function alertTable(alerts) {
-  const rows = alerts.map((alert) => [
-    html("time", {}, new Date(alert.time / 1000).toISOString().slice(0, 19).replace("T", " ")),
+function alertRow(alert) {
+  return tableRow(ALERT_HEADINGS, [
+    html("time", {}, utc(alert.time / 1000)),
     alert.kind === "interaction" && alert.relation ? alert.relation : `${alert.kind} ${alert.relation}`,
     [
       ...entityLinks(alert.entities.map(({ type, id }) => [type, id])),
@@ -71,25 +78,57 @@ function alertTable(alerts) {
     alert.anomaly.toFixed(5),
     alert.reasons.join("; "),
   ]);
-  if (!rows.length) return remark("No event has had an anomaly score of 0.999 or more.");
-  return table(["Time (UTC)", "Event", "Entities", "Anomaly", "Reasons"], rows);
 }
 
-let alertsShown;
+const alertTable = table(ALERT_HEADINGS, []);
+const alertRows = new Map();
+
+// A row that is replaced or moved loses a click or the focus. So new ones are put in front, and the others stay.
+function showAlerts(alerts, started) {
+  const wanted = new Map(alerts.map((alert) => [JSON.stringify(alert), alert]));
+  for (const [key, row] of alertRows) {
+    if (wanted.has(key) || row.contains(document.activeElement)) continue;
+    row.remove();
+    alertRows.delete(key);
+  }
+  for (const [key, alert] of [...wanted].reverse()) {
+    if (alertRows.has(key)) continue;
+    alertRows.set(key, alertRow(alert));
+    alertTable.firstChild.after(alertRows.get(key));
+  }
+  if (!alertRows.size) {
+    show("alerts", remark(
+      `None to show from this worker, which started at ${utc(1000 * started)} UTC. ` +
+      "`graphtide subscribe` has the earlier predictions.",
+    ));
+  } else if (!alertTable.isConnected) show("alerts", alertTable);
+}
+
+let currentAt;
+
+function markAsOld(cause) {
+  const age = currentAt ? ` The figures are from ${duration((Date.now() - currentAt) / 1000)} ago.` : "";
+  showState(cause + age, true);
+  document.body.classList.add("old");
+}
 
 async function refresh() {
   try {
-    const now = await load("api/overview");
-    showState(now.problems.length ? `Not ready: ${now.problems.join(", ")}` : "Ready", now.problems.length > 0);
+    const now = await load("api/overview", PATIENCE_SECONDS);
+    if (now.is_cut_off) {
+      markAsOld("The worker is cut off from Kafka or the database.");
+    } else {
+      currentAt = Date.now();
+      document.body.classList.remove("old");
+      showState(now.problems.length ? `Not ready: ${now.problems.join(", ")}` : "Ready", now.problems.length > 0);
+    }
     show("figures", ...figures(now));
     show("throughput", throughput(now.shards));
-    show("accuracy", accuracy(now.accuracy));
+    show("accuracy", accuracy(now.accuracy, now.forecasts));
     show("shards", shardTable(now.shards));
-    // Links that are replaced lose a click or the focus, so they stay while unchanged.
-    if (alertsShown !== JSON.stringify(now.alerts)) show("alerts", alertTable(now.alerts));
-    alertsShown = JSON.stringify(now.alerts);
-  } catch (error) {
-    showState(`The worker does not answer: ${error.message}`, true);
+    showAlerts(now.alerts, now.started);
+  } catch {
+    markAsOld("The worker does not answer.");
   }
   setTimeout(refresh, 1000);
 }
