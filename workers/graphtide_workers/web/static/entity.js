@@ -66,7 +66,7 @@ function belief([target, { error, ranked, value, causes }]) {
   return [
     heading,
     classes.length ? table(["Class", "Probability"], classes) : html("p", {}, value?.toPrecision(4) ?? "–"),
-    moves.length ? table(["What moved it most", "With", "Effect"], moves, true) : "",
+    moves.length ? table(["Cause", "With", "Effect"], moves, true) : "",
   ];
 }
 
