@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from decimal import Decimal
 
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
@@ -11,6 +12,10 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from graphtide import GraphtideError, Interaction, Publisher, Settings
 from graphtide.client.dead_letters import read_dead_letters, replay_dead_letters
 from graphtide.client.registry import RegistryUnavailable, framing_for
+from graphtide.config.ontology import Ontology
+from graphtide.config.source_topics import SourceSettings
+from graphtide.sources.reader import SourceReader
+from graphtide.sources.records import Parser, format_of
 from graphtide_schemas.codec import decode_events, encode, to_batch
 from graphtide_schemas.formats import INTERACTION, LABEL
 from graphtide_workers.runtime.children import free_port
@@ -143,3 +148,36 @@ def test_dead_letters_count_once_after_the_registry_is_configured(registry, brok
     with running(settings) as worker:
         drain(worker)
     assert read_predictions(settings)["event_id"].to_pylist() == ["s:1", "s:0"]
+
+
+def test_a_sources_own_avro_is_read_in_every_version(registry):
+    money = {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}
+    card = {"type": "record", "name": "Card", "fields": [{"name": "id", "type": "long"}]}
+    fields = [
+        {"name": "paid_at", "type": {"type": "long", "logicalType": "timestamp-millis"}},
+        {"name": "card", "type": card},
+        {"name": "shop", "type": ["null", "string"]},
+        {"name": "amount", "type": money},
+    ]
+    later = [*fields, {"name": "region", "type": "string", "default": ""}]
+    payment = {"paid_at": 5000, "card": {"id": 7}, "shop": "s1", "amount": Decimal("12.50")}
+    values = [
+        serialized(
+            registry, json.dumps({"type": "record", "name": "Paid", "fields": each}), "paid", **payment
+        )
+        for each in (fields, later)
+    ]
+    values += [values[0][:-1], values[0] + b"!", b"\0\0\0\x7f\0", b"{}"]
+    columns = {"time": "paid_at", "source": "card.id", "target": "shop"}
+    source = SourceSettings(topic="paid", format=format_of(values), columns=columns)
+    parsed = Parser(Settings(registry={"url": registry.url}), source.format).parse(values)
+    events, _, refused = SourceReader(source, Ontology()).read(parsed, None)
+    assert [position for position, _ in refused] == [2, 3, 4, 5]
+    assert events["time"].to_pylist() == [5_000_000] * 2
+    assert events["participants"].flatten().field("id").to_pylist() == ["7", "s1"] * 2
+    attributes = events["attributes"].flatten().to_pylist()
+    assert [(each["name"], each["number"] or each["text"]) for each in attributes] == [
+        ("amount", 12.5),
+        ("amount", 12.5),
+        ("region", "north"),
+    ]

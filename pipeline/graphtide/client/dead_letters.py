@@ -1,7 +1,7 @@
 """Reads refused records, and sends them again."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from graphtide.client.connection import require_topics
@@ -10,11 +10,15 @@ from graphtide.client.registry import framing_for
 from graphtide.client.sending import Sender
 from graphtide.config.settings import Settings
 from graphtide_schemas.codec import decode, decode_events, decode_query, encode_events
-from graphtide_schemas.event_ids import Fetched
+from graphtide_schemas.event_columns import carriers
+from graphtide_schemas.event_ids import Fetched, with_event_ids
 from graphtide_schemas.formats import BadRecord, Framing
 from graphtide_schemas.records import DeadLetter
+from graphtide_schemas.validation import Sifted
 
 _REPLAY = "graphtide-replay-"
+
+MapSource = Callable[[DeadLetter], Sifted]  # reads a record of a source by today's mapping
 
 
 class Replay(NamedTuple):
@@ -38,10 +42,12 @@ def read_dead_letters(settings: Settings) -> Iterator[DeadLetter]:
                 yield letter
 
 
-def replay_dead_letters(settings: Settings, letters: Iterable[DeadLetter]) -> Replay:
+def replay_dead_letters(
+    settings: Settings, letters: Iterable[DeadLetter], map_source: MapSource | None = None
+) -> Replay:
     """Send again those that can be read and are valid by now, as after a registry was configured.
 
-    Replaying the same letter twice applies its event once.
+    Replaying the same letter twice applies its event once. A source's record goes to graphtide's own topics.
     """
     framing = framing_for(settings)
     sent = 0
@@ -49,8 +55,8 @@ def replay_dead_letters(settings: Settings, letters: Iterable[DeadLetter]) -> Re
     with Sender(settings) as sender:
         for letter in letters:
             try:
-                key, value = _resendable(letter, settings, framing)
-                sender.send(letter.topic, key, [value])
+                topic, key, value = _resendable(letter, settings, framing, map_source)
+                sender.send(topic, key, [value])
                 sent += 1
             except BadRecord as error:
                 still_refused.append((letter.place, str(error)))
@@ -59,24 +65,30 @@ def replay_dead_letters(settings: Settings, letters: Iterable[DeadLetter]) -> Re
 
 
 def _resendable(
-    letter: DeadLetter, settings: Settings, framing: Framing
-) -> tuple[bytes | None, bytes | None]:
-    """The key and the value."""
+    letter: DeadLetter, settings: Settings, framing: Framing, map_source: MapSource | None
+) -> tuple[str, bytes | None, bytes | None]:
+    """The topic, the key and the value."""
     if letter.omitted_bytes:
         raise BadRecord("the dead letter holds only a part of the record")
-    if letter.topic not in settings.topics.inputs:
-        raise BadRecord("it did not come from one of the input topics")
     if letter.topic == settings.topics.queries:
         decode_query(letter.value, framing)
-        return letter.key, letter.value
+        return letter.topic, letter.key, letter.value
     fetched = Fetched(letter.topic, letter.partition, [letter.offset])
-    events, _, refused = decode_events([letter.value], fetched, framing)
+    if letter.topic in settings.topics.inputs:
+        events, _, refused = decode_events([letter.value], fetched, framing)
+        topic = letter.topic
+    elif map_source and any(each.topic == letter.topic for each in settings.sources):
+        events, _, refused = map_source(letter)
+        events = events if refused else with_event_ids(events, fetched)
+        topic = settings.topics.inputs[int(carriers(events).max(initial=0))]
+    else:
+        raise BadRecord("it did not come from one of the input topics")
     if refused:
         raise BadRecord(refused[0][1])
     stream = _replay_stream(letter, events["stream"][0].as_py(), events["sequence"][0].as_py())
     events = events.drop_columns(["stream", "sequence"])
     events = events.append_column("stream", [stream]).append_column("sequence", [0])
-    return stream.encode(), encode_events(events, framing)[0]
+    return topic, stream.encode(), encode_events(events, framing)[0]
 
 
 def _replay_stream(letter: DeadLetter, stream: str | None, sequence: int | None) -> str:

@@ -4,9 +4,10 @@ import json
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
-from fastavro.schema import SchemaParseException, UnknownType
+from fastavro.schema import SchemaParseException, UnknownType, parse_schema
 
 from graphtide.config.settings import RegistrySettings, Settings, TopicSettings, reveal
 from graphtide_schemas.errors import GraphtideError
@@ -78,11 +79,32 @@ class RegistryFraming(Framing):
         if not header.startswith(REGISTRY_MARKER):
             return super().writer(header)
         if header not in self._registered:
-            schema_id = int.from_bytes(header[1:], signed=True)
-            if len(header) < 5 or schema_id < 1:
-                raise BadRecord("starts like a registry's framing, but has no schema id")
-            self._registered[header] = _usable(self._patiently(lambda: self._client.get_schema(schema_id)))
+            self._registered[header] = _usable(self._schema_of(header))
         return self._registered[header]
+
+    def producers_schema(self, header: bytes) -> Any:
+        """Any Avro schema of the registry's, as fastavro parses it: with its logical types and references."""
+        named: dict[str, Any] = {}
+
+        def parse(schema: Any) -> Any:
+            if schema.schema_type not in (None, "AVRO"):
+                raise BadRecord(f"its schema in the registry is {schema.schema_type}, not Avro")
+            for reference in schema.references or ():
+                if reference.name not in named:
+                    look_up = partial(self._client.get_version, reference.subject, reference.version)
+                    parse(self._patiently(look_up).schema)
+            return parse_schema(json.loads(schema.schema_str), named)
+
+        try:
+            return parse(self._schema_of(header))
+        except (KeyError, TypeError, ValueError, SchemaParseException, UnknownType):
+            raise BadRecord("its schema in the registry is not valid Avro") from None
+
+    def _schema_of(self, header: bytes) -> Any:
+        schema_id = int.from_bytes(header[1:], signed=True)
+        if len(header) < 5 or schema_id < 1:
+            raise BadRecord("starts like a registry's framing, but has no schema id")
+        return self._patiently(lambda: self._client.get_schema(schema_id))
 
     def _id_of(self, writer: Format) -> int:
         """Looks before it registers, so that a login that may only read is enough."""

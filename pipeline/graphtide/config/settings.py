@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, FilePath, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import Field, FilePath, PositiveFloat, PositiveInt, SecretStr, ValidationInfo, field_validator
 
 from graphtide.config import sources
 from graphtide.config.beliefs import BeliefOptions
@@ -13,6 +13,7 @@ from graphtide.config.options import Capacity, Outputs
 from graphtide.config.section import Section
 from graphtide.config.section import SettingsError as SettingsError
 from graphtide.config.section import reveal as reveal
+from graphtide.config.source_topics import SourceSettings
 
 
 class TopicSettings(Section):
@@ -96,6 +97,20 @@ class Settings(Section):
     outputs: Outputs = Outputs()
     capacity: Capacity = Capacity()
     beliefs: BeliefOptions = BeliefOptions()
+    sources: tuple[SourceSettings, ...] = ()
+
+    @field_validator("sources")
+    @classmethod
+    def _sources_are_others_topics(cls, given: tuple[SourceSettings, ...], info: ValidationInfo) -> Any:
+        names = [source.topic for source in given]
+        topics = info.data.get("topics", TopicSettings())
+        own = (*topics.inputs, topics.predictions, topics.dead_letters)
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"{name} is listed twice")
+            if name in own or name.startswith(topics.named("inbox-")):
+                raise ValueError(f"{name} is one of graphtide's own topics")
+        return given
 
     @field_validator("outputs")
     @classmethod

@@ -40,7 +40,7 @@ def table_events(table: Table, ontology: Ontology) -> TableEvents:
     sorts = attribute_sorts(table, mapping, ontology)
     undeclared = {name: sort for name, sort in sorts.items() if name not in ontology.attribute_sorts()}
     ontology = overridden(ontology, attributes=ontology.columns.attributes | undeclared)
-    rows = _rows(table, mapping, ontology, times)
+    rows = mapped_rows(table, mapping, ontology, times)
     check(rows, table)
     rows = identified(rows, places, _details(table, mapping, ontology))
     kept = first_copies(rows) if mapping.event_id else places
@@ -49,7 +49,7 @@ def table_events(table: Table, ontology: Ontology) -> TableEvents:
         table = table.take(kept)
         places = places[kept]
         rows = replace(
-            _rows(table, mapping, ontology, times[kept]),
+            mapped_rows(table, mapping, ontology, times[kept]),
             stream=rows.stream,
             sequences=rows.sequences[kept],
             event_ids=rows.event_ids.take(kept),
@@ -81,7 +81,7 @@ def attribute_sorts(table: Table, mapping: Mapping, ontology: Ontology) -> dict[
     }
 
 
-def _rows(table: Table, mapping: Mapping, ontology: Ontology, times: np.ndarray) -> Rows:
+def mapped_rows(table: Table, mapping: Mapping, ontology: Ontology, times: np.ndarray) -> Rows:
     kinds = _kinds(table, mapping.op)
     relation = default_relation(mapping, ontology)
     relations = values.ids(table, mapping.relation).fill_null(relation) if mapping.relation else None
@@ -176,8 +176,13 @@ def _structs(table: Table, column: str, fields: set[str]) -> Cells:
 
 def check(rows: Rows, table: Table) -> None:
     """Refuses now what a worker would refuse, so that a file is either taken whole or not at all."""
+    reasons: dict[int, str] = {}
+
+    def with_advice(row: int) -> str:
+        named = (each for each in table.frame.columns if reasons[row].startswith(f"attribute {each!r:.60} "))
+        return reasons[row] + "".join(f". Correct it, or give {flag('ignore', each)}." for each in named)
+
     for start in range(0, len(rows), BLOCK):
-        for row, reason in refusals(rows.take(np.arange(start, min(start + BLOCK, len(rows))))):
-            named = (each for each in table.frame.columns if reason.startswith(f"attribute {each!r:.60} "))
-            advice = "".join(f". Correct it, or give {flag('ignore', each)}." for each in named)
-            raise table.error(start + row, reason + advice)
+        block = rows.take(np.arange(start, min(start + BLOCK, len(rows))))
+        reasons.update((start + row, reason) for row, reason in refusals(block))
+        table.refuse_rows(np.array(list(reasons), int), with_advice)

@@ -41,6 +41,8 @@ UNREADABLE = (
 
 def open_table(source: Source, columns: Columns | None = None, known: Sequence[str] = ()) -> Table:
     """`columns` says how the file is written, and `known` names help to find a text file's header."""
+    if isinstance(source, Table):
+        return source
     is_path = isinstance(source, str | PathLike)
     name = "The frame" if not is_path else "Standard input" if str(source) == "-" else str(source)
     with refusing(name):
@@ -166,13 +168,17 @@ def _plain(title: str) -> str:
     return f"({title})" if title == "*" or (title.startswith("^") and title.endswith("$")) else title
 
 
+def nested_title(parent: str, key: str) -> str:
+    return key if parent == "attributes" else f"{parent}_{key}"
+
+
 def _opened(title: str, cells: pl.Series) -> list[tuple[str, pl.Series]]:
     cells = cells.alias("cells")
     if isinstance(cells.dtype, pl.BaseExtension):
         cells = cells.ext.storage()
     if cells.dtype == pl.Struct:
-        prefix = "" if title == "attributes" else f"{title}_"
-        return [each for part in cells.struct.unnest() for each in _opened(prefix + part.name, part)]
+        parts = cells.struct.unnest()
+        return [each for part in parts for each in _opened(nested_title(title, part.name), part)]
     if cells.dtype == pl.Binary:
         cells = _binary_as_text(cells)
     elif cells.dtype == pl.Object:

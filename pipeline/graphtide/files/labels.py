@@ -27,6 +27,7 @@ class Labels:
     frame: pl.DataFrame
     entity_column: str
     label_column: str | None
+    time_column: str | None = None
 
 
 def read_truth(source: Source) -> np.ndarray:
@@ -73,12 +74,12 @@ def file_labels(table: Table, ontology: Ontology) -> Labels:
     label = label or _only_label(table, [each for each in free if each != target])
     if label and label.casefold() != "label" and (table.frame[label].cast(pl.String) == label).any():
         raise FileError(f"{table.name} seems to have no header. {HEADER_ADVICE}")
-    frame = _frame(table, ontology, entity, label, time)
+    frame = label_frame(table, ontology, entity, label, time)
     if kind:
         frame = frame.with_columns(type=values.ids(table, kind).fill_null(frame["type"]))
     if target:
         frame = frame.with_columns(target=values.ids(table, target).fill_null(frame["target"]))
-    return Labels(table, frame, entity, label)
+    return Labels(table, frame, entity, label, time)
 
 
 def column_labels(events: TableEvents) -> Labels | None:
@@ -96,10 +97,10 @@ def column_labels(events: TableEvents) -> Labels | None:
         return None
     table = events.table.take(rows)
     time = table.require(columns.label_time) if columns.label_time else None
-    frame = _frame(table, ontology, entity, label, time)
+    frame = label_frame(table, ontology, entity, label, time)
     if time is None:
         frame = frame.with_columns(time=events.rows.times[rows])
-    return Labels(table, frame, entity, label)
+    return Labels(table, frame, entity, label, time)
 
 
 def labelled_column(table: Table, ontology: Ontology) -> str | None:
@@ -107,7 +108,7 @@ def labelled_column(table: Table, ontology: Ontology) -> str | None:
     if ontology.columns.label_entity and (given := table.find([ontology.columns.label_entity])):
         return given
     types = {column: kind for name, kind in _column_types(ontology).items() if (column := table.find([name]))}
-    target = ontology.targets.get(_target_name(ontology.columns.label_column, ontology))
+    target = ontology.targets.get(target_name(ontology.columns.label_column, ontology))
     fitting = [
         column
         for column, kind in types.items()
@@ -171,7 +172,7 @@ def _only_label(table: Table, free: list[str]) -> str | None:
     return next(iter(free), None)
 
 
-def _target_name(label: str | None, ontology: Ontology) -> str:
+def target_name(label: str | None, ontology: Ontology) -> str:
     name = "label" if label is None or label.casefold() == "label" else label
     declared = {each.casefold(): each for each in ontology.targets}
     if name in ontology.targets or (name.casefold() not in declared and len(declared) != 1):
@@ -179,12 +180,12 @@ def _target_name(label: str | None, ontology: Ontology) -> str:
     return declared.get(name.casefold()) or next(iter(ontology.targets))
 
 
-def _frame(
+def label_frame(
     table: Table, ontology: Ontology, entity: str, label: str | None, time: str | None
 ) -> pl.DataFrame:
     _refuse_lists(table, entity)
     types = {name.casefold(): kind for name, kind in _column_types(ontology).items()}
-    name = _target_name(label, ontology)
+    name = target_name(label, ontology)
     if label is None:
         declared = ontology.targets.get(name)
         if declared and LISTED not in declared.classes:

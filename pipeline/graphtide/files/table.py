@@ -1,7 +1,7 @@
 """Named columns that remember where each row came from, so that an error can say."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -60,12 +60,19 @@ class Table:
 
     def refuse(self, column: str, bad: pl.Series, cause: str) -> None:
         """Raises for the first row that is `bad`, quoting its cell."""
-        rows = bad.arg_true().to_numpy()
-        if len(rows):
-            row = int(rows[self.lines[rows].argmin()])
+
+        def quoted(row: int) -> str:
             cell = self.frame[column].slice(row, 1).to_list()[0]
             shown = "the empty cell" if cell is None else repr(shortened(str(cell)))
-            raise self.error(row, f"{shown} in column {column!r} {cause}")
+            return f"{shown} in column {column!r} {cause}"
+
+        self.refuse_rows(bad.arg_true().to_numpy(), quoted)
+
+    def refuse_rows(self, rows: np.ndarray, cause: Callable[[int], str]) -> None:
+        """Raises for the first of these rows, if there are any."""
+        if len(rows):
+            row = int(rows[self.lines[rows].argmin()])
+            raise self.error(row, cause(row))
 
 
 def flag(name: str, value: str) -> str:

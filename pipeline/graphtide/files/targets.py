@@ -64,6 +64,11 @@ def place_labels(
     return PlacedLabels(rows, labels[places], places, ontology)
 
 
+def declared_label_rows(labels: Labels, times: np.ndarray, ontology: Ontology) -> Rows:
+    """Labels of the ontology's targets, known at these times, in the order given and with no ids."""
+    return _as_rows(_as_declared(labels, ontology.targets, _first_seen([])), times, ontology.targets)
+
+
 def _first_seen(streams: Sequence[Rows]) -> pl.DataFrame:
     parts = [pl.DataFrame(schema={"type": pl.String, "entity": pl.String, "first": pl.Int64})]
     for events in streams:
@@ -169,12 +174,15 @@ def _as_declared(source: Labels, targets: dict[str, Target], seen: pl.DataFrame)
             read = text.zip_with(text.is_in(classes).fill_null(False), folded)
             labels = labels.with_columns(label=read.zip_with(is_own, text))
         fits = read.is_not_null() if classes else labels["number"].is_finite().fill_null(False)
-        bad = (is_own & text.is_not_null() & ~fits).arg_true()
-        if len(bad):
-            expected = f"one of {', '.join(classes)}" if classes else "a number"
-            raise source.table.error(bad[0], f"the label {text[bad[0]]!r} of {name!r} is not {expected}.")
+        expected = f"one of {', '.join(classes)}" if classes else "a number"
+        _refuse_labels(source.table, text, is_own & ~fits, f"of {name!r} is not {expected}.")
     types = {name: target.entity for name, target in targets.items()}
     return labels.with_columns(pl.col("type").fill_null(pl.col("target").replace_strict(types)))
+
+
+def _refuse_labels(table: Table, text: pl.Series, bad: pl.Series, cause: str) -> None:
+    rows = (bad & text.is_not_null()).arg_true().to_numpy()
+    table.refuse_rows(rows, lambda row: f"the label {text[row]!r} {cause}")
 
 
 def _as_rows(labels: pl.DataFrame, times: np.ndarray, targets: dict[str, Target]) -> Rows:

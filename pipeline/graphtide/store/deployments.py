@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import sqlalchemy as sql
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from graphtide.config.ontology import Ontology
 from graphtide.store.database import Database
@@ -32,6 +32,16 @@ class Handover(BaseModel, frozen=True):
     note: dict[str, Any]
 
 
+class SourceLane(BaseModel, frozen=True):
+    """A partition of a source, and where it is read. No other ever has its place, which stands for it."""
+
+    topic: str
+    topic_id: str
+    partition: int
+    router: int
+    lane: int
+
+
 class Deployment(BaseModel, frozen=True):
     """A generation is one set of shards with their inbox. A rebuild or a reshard starts the next."""
 
@@ -42,13 +52,21 @@ class Deployment(BaseModel, frozen=True):
     declared: Ontology | None = None  # the ontology without what models have added, if they have
     first_model: str  # the version that every shard's log starts from
     topic_ids: list[str]  # of the inputs: offsets mean nothing in a topic that was made again
+    sources: list[SourceLane] = Field(default=[], exclude_if=lambda lanes: not lanes)  # oldest first
     earlier: list[Emitted] = []
     handovers: dict[int, Handover] = {}  # by router
     retired: bool = False  # a rebuild or a reshard has begun
     resharding: Resharding | None = None
 
+    def source_lanes(self, router: int) -> list[SourceLane]:
+        """Without those of a topic that has been made again since."""
+        latest = {each.topic: each.topic_id for each in self.sources}
+        return [
+            each for each in self.sources if each.router == router and each.topic_id == latest[each.topic]
+        ]
+
     def is_same_run(self, other: "Deployment") -> bool:
-        """Whether at most the ontology differs."""
+        """Whether at most the ontology and the sources differ."""
         names = ("generation", "retired", "resharding")
         return all(getattr(self, name) == getattr(other, name) for name in names)
 

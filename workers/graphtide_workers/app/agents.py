@@ -9,17 +9,21 @@ and web server are not used.
 from collections.abc import AsyncIterable
 
 from graphtide_workers.control.pipeline import Pipeline
-from graphtide_workers.kafka.assignment import StickyAssignor
-from graphtide_workers.kafka.faust_driver import BatchApp
+from graphtide_workers.inbox.lanes import FIRST_SOURCE_LANE
+from graphtide_workers.kafka.assignment import Sources, StickyAssignor
+from graphtide_workers.kafka.faust_driver import BatchApp, never_create_topics
 from graphtide_workers.kafka.feed import Delivery, Feeds
 
 
 def build_app(pipeline: Pipeline, feeds: Feeds) -> BatchApp:
     inputs = pipeline.settings.topics.inputs
-    assignor = StickyAssignor(inputs, pipeline.inbox)
+    sources = [source.topic for source in pipeline.settings.sources]
+    assignor = StickyAssignor(inputs, pipeline.inbox, lambda: source_partitions(pipeline))
+    if sources:
+        never_create_topics()
     app = BatchApp(pipeline.named("workers"), pipeline.settings.kafka, feeds, assignor)
 
-    @app.agent(app.batches(*inputs), name="router")
+    @app.agent(app.batches(*inputs, *sources), name="router")
     async def router(deliveries: AsyncIterable[Delivery]) -> None:
         """Events, labels and queries, which router/router.py puts in order and deals out to the inbox."""
         async for delivery in deliveries:
@@ -32,6 +36,15 @@ def build_app(pipeline: Pipeline, feeds: Feeds) -> BatchApp:
             _hand_over(delivery, feeds)
 
     return app
+
+
+def source_partitions(pipeline: Pipeline) -> Sources:
+    return [
+        (*partition, router)
+        for router in range(pipeline.routers)
+        for lane, partition in pipeline.progress.lanes(router).items()
+        if lane >= FIRST_SOURCE_LANE
+    ]
 
 
 def _hand_over(delivery: Delivery, feeds: Feeds) -> None:

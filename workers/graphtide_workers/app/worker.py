@@ -17,9 +17,10 @@ import torch
 from graphtide.config.settings import Settings
 from graphtide.model import Model
 from graphtide.store.database import StoreUnavailable
-from graphtide_workers.app.agents import build_app
+from graphtide_schemas.errors import GraphtideError
+from graphtide_workers.app.agents import build_app, source_partitions
 from graphtide_workers.app.warm_up import warm_up
-from graphtide_workers.control.deployment import join
+from graphtide_workers.control.deployment import join, place_new_partitions
 from graphtide_workers.kafka.faust_driver import BatchApp
 from graphtide_workers.kafka.feed import Feeds
 from graphtide_workers.router.router import Router
@@ -29,6 +30,7 @@ from graphtide_workers.runtime.task import Task
 from graphtide_workers.shard.shard import OnCommit, ShardJob
 from graphtide_workers.trainer.keeper import TrainerKeeper
 
+SOURCES_SECONDS = 30.0  # between looks for new partitions
 _WATCH_SECONDS = 0.1
 _REFRESH_SECONDS = 1.0
 _LEAVE_SECONDS = 10
@@ -77,6 +79,8 @@ class Worker:
         app.on_partitions_revoked.connect(self._on_revoked)
         app.on_partitions_assigned.connect(self._on_assigned)
         watchers = [asyncio.create_task(each) for each in (self._run_app(app), self._follow_store())]
+        if self.settings.sources:
+            watchers.append(asyncio.create_task(self._follow_sources(app)))
         was_ready = False
         try:
             while not self._stopping.is_set():
@@ -99,7 +103,9 @@ class Worker:
         if self._stopping.is_set():
             return
         wanted = {
-            ("shard" if topic == self.pipeline.inbox else "router", number) for topic, number in partitions
+            ("shard" if topic == self.pipeline.inbox else "router", number)
+            for topic, number in partitions
+            if topic in (self.pipeline.inbox, *self.settings.topics.inputs)
         }
         for key in self._tasks.keys() - wanted:
             self._tasks[key].stop()
@@ -142,6 +148,19 @@ class Worker:
                 await asyncio.to_thread(self.pipeline.refresh)
                 await asyncio.to_thread(self._trainer.keep)
             await asyncio.sleep(_REFRESH_SECONDS)
+
+    async def _follow_sources(self, app: BatchApp) -> None:
+        """Their owners may add partitions, which any worker may be the first to notice."""
+        known = source_partitions(self.pipeline)
+        looked = time.monotonic()
+        while True:
+            await asyncio.sleep(_REFRESH_SECONDS)
+            if time.monotonic() > looked + SOURCES_SECONDS:
+                looked = time.monotonic()
+                with suppress(GraphtideError):  # an outage, which the routers report
+                    await asyncio.to_thread(place_new_partitions, self.pipeline)
+            if known != (known := source_partitions(self.pipeline)):
+                app.rejoin()
 
     def _raise_failures(self, app: BatchApp, watchers: list[asyncio.Task]) -> None:
         self._leaving = [task for task in self._leaving if task.is_alive()]

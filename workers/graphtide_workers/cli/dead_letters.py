@@ -12,6 +12,7 @@ from graphtide_workers.cli.inputs import Bootstrap, Config
 from graphtide_workers.cli.terminal import note, print_table
 
 if TYPE_CHECKING:
+    from graphtide.client.dead_letters import MapSource
     from graphtide.config.settings import Settings
     from graphtide_schemas.records import DeadLetter
 
@@ -66,11 +67,26 @@ def replay(
     from graphtide.config.settings import load_settings
 
     settings = load_settings(config, {"kafka.bootstrap": bootstrap})
-    sent, still_refused = replay_dead_letters(settings, _chosen(settings, places, reason))
+    map_source = _source_mapping(settings) if settings.sources else None
+    sent, still_refused = replay_dead_letters(settings, _chosen(settings, places, reason), map_source)
     note(f"Sent {sent:,} again.")
     if still_refused:
         print_table(["still refused", "reason"], still_refused[-_TABLE_ROWS:])
         raise GraphtideError(f"{len(still_refused):,} would be refused again. Publish corrected records.")
+
+
+def _source_mapping(settings: "Settings") -> "MapSource":
+    """As the workers have it, so it needs their database."""
+    from graphtide.sources.reader import SourceReader
+    from graphtide.sources.records import Parser
+    from graphtide.store import Store
+
+    deployment = Store(settings).deployments.current()
+    if deployment is None:
+        raise GraphtideError("No worker has run with this database, which holds the sources' ontology.")
+    parsers = {each.topic: Parser(settings, each.format) for each in settings.sources}
+    readers = {each.topic: SourceReader(each, deployment.ontology) for each in settings.sources}
+    return lambda letter: readers[letter.topic].read(parsers[letter.topic].parse([letter.value]), None)
 
 
 def _chosen(settings: "Settings", places: list[str] | None, reason: str) -> Iterator["DeadLetter"]:

@@ -6,8 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from graphtide_schemas.errors import GraphtideError
-from graphtide_workers.cli.inputs import File, FileFlags, with_file_flags
+from graphtide_workers.cli.inputs import Bootstrap, Config, FileFlags, with_file_flags
 from graphtide_workers.cli.terminal import note
+from graphtide_workers.cli.topic_flags import (
+    LAST,
+    LabelsTopic,
+    Last,
+    OptionalFile,
+    Topic,
+    TopicInput,
+    check_one_input,
+)
 
 if TYPE_CHECKING:
     from graphtide.files import EventFile
@@ -24,19 +33,37 @@ PREAMBLE = """\
 
 @with_file_flags
 def init(
-    file: File,
     flags: FileFlags,
+    file: OptionalFile = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="Write here, not to standard output.")
     ] = None,
+    topic: Topic = None,
+    labels_topic: LabelsTopic = None,
+    last: Last = LAST,
+    bootstrap: Bootstrap = None,
+    config: Config = None,
 ) -> None:
     """Draft an ontology from FILE: which columns are entities, attributes and the time.
 
     Flags settle what you know, and the rest is guessed from the data. With --labels it drafts the target too.
+
+    With --topic it writes the ontology to --out, by default ontology.toml, and prints the sources to add to
+    graphtide.toml.
     """
+    check_one_input(file, topic, labels_topic)
+    out = out or (Path("ontology.toml") if topic else None)
     if out and out.exists():
         raise GraphtideError(f"{out} exists already. Remove it, or choose another --out.")
-    events = flags.read(file, guess=True)
+    if file:
+        events = flags.read(file, guess=True)
+    else:
+        from graphtide.config.settings import load_settings
+
+        settings = load_settings(config, {"kafka.bootstrap": bootstrap})
+        events, sources = TopicInput(settings, str(topic), labels_topic, last).read(flags, guess=True)
+        print(*(source.to_toml() for source in sources), sep="", end="")
+        note(f"The ontology is in {out}.")
     draft = PREAMBLE + events.ontology.to_toml()
     if out:
         out.write_text(draft, encoding="utf-8")

@@ -74,7 +74,7 @@ class FileFlags:
         """`fallback`, such as a model's ontology, serves when --ontology is not given."""
         from graphtide.files import read_events
 
-        ontology, columns = self._arguments(fallback)
+        ontology, columns = self.arguments(fallback)
         roles = columns.pop("role", ())
         events = read_events(
             file, ontology, history=history, roles=roles, guess=guess, scoring=fallback is not None, **columns
@@ -87,11 +87,12 @@ class FileFlags:
         """The file of --labels alone."""
         from graphtide.files import read_label_events
 
-        ontology, columns = self._arguments(fallback)
+        ontology, columns = self.arguments(fallback)
         columns.pop("role", None)
         return read_label_events(columns.pop("labels"), ontology, **columns)
 
-    def _arguments(self, fallback: "Ontology | None") -> tuple["Ontology | None", dict[str, Any]]:
+    def arguments(self, fallback: "Ontology | None") -> tuple["Ontology | None", dict[str, Any]]:
+        """The ontology, and the other flags that were given, as `read_events` names them."""
         from graphtide.config.ontology import Ontology
 
         columns = {name: value for name, value in vars(self).items() if value is not None}

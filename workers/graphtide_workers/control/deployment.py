@@ -6,13 +6,16 @@ from typing import NoReturn
 from graphtide.config.ontology import Ontology
 from graphtide.config.settings import Settings
 from graphtide.model import Model
+from graphtide.sources.reader import SourceReader
+from graphtide.sources.records import Parser
 from graphtide.store import Store
 from graphtide.store.deployments import Deployment
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.control.generations import check_database, is_behind_kafka, replace_inbox
 from graphtide_workers.control.ontologies import contradictions, with_declared, with_model
 from graphtide_workers.control.pipeline import Pipeline
-from graphtide_workers.kafka.topics import Inputs, prepare_inbox, prepare_inputs
+from graphtide_workers.control.sources import with_sources
+from graphtide_workers.kafka.topics import Inputs, describe_sources, prepare_inbox, prepare_inputs
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +24,7 @@ def join(settings: Settings, model: Model | None) -> Pipeline:
     """A `model` that the store has not seen goes live. One that it has changes nothing, so a restart undoes
     neither the trainer's work nor a rollback."""
     inputs = prepare_inputs(settings)
+    sources = describe_sources(settings)
     store = Store(settings)
     declared = declared_ontology(settings, model)
     while True:
@@ -33,6 +37,8 @@ def join(settings: Settings, model: Model | None) -> Pipeline:
         else:
             _check(settings, current, inputs)
             deployment = _grown(current, declared, model)
+        check_sources(settings, deployment.ontology)
+        deployment = with_sources(deployment, sources, inputs.partitions)
         if deployment == current or store.deployments.replace(current, deployment):
             break
     if store.models.live() is None or current is None:
@@ -45,6 +51,21 @@ def join(settings: Settings, model: Model | None) -> Pipeline:
     pipeline = Pipeline(settings, store, deployment, inputs.partitions)
     _check_offsets(pipeline)
     return pipeline
+
+
+def check_sources(settings: Settings, ontology: Ontology) -> None:
+    """Before any of their records is refused for a fault of the settings."""
+    for source in settings.sources:
+        Parser(settings, source.format)
+        SourceReader(source, ontology)
+
+
+def place_new_partitions(pipeline: Pipeline) -> None:
+    """Of the sources. If the deployment changes meanwhile, they are left for the next call."""
+    current = pipeline.deployment
+    grown = with_sources(current, describe_sources(pipeline.settings), pipeline.routers)
+    if grown != current:
+        pipeline.store.deployments.replace(current, grown)
 
 
 def declared_ontology(settings: Settings, model: Model | None) -> Ontology | None:

@@ -11,6 +11,7 @@ from graphtide.store.snapshots import Snapshots
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.control.progress import Progress
 from graphtide_workers.inbox.erased import Blocklist
+from graphtide_workers.inbox.lanes import FIRST_SOURCE_LANE, Partition
 from graphtide_workers.inbox.messages import Message
 from graphtide_workers.inbox.pieces import pack_to_fit
 from graphtide_workers.kafka.limits import record_limits
@@ -33,11 +34,11 @@ class Pipeline:
         self.deployment = deployment
         self.routers = routers
         self.live_version = deployment.first_model
-        self.blocklist = Blocklist([], deployment.topic_ids, routers)
+        self.blocklist = Blocklist([], deployment.topic_ids, routers, deployment.sources if routers else ())
         self._refreshing = Lock()  # or an earlier reading could replace a later one
         self.inbox = inbox_topic(settings.topics, deployment.generation)
         self.offsets = Offsets(settings.kafka, self.named("offsets"))
-        self.progress = Progress(self.offsets, settings.topics, self.inbox, deployment, routers)
+        self.progress = Progress(self.offsets, settings, self.inbox, deployment, routers)
         usual_lead = _ROWS_AHEAD_OF_ONE if deployment.shards == 1 else _ROWS_AHEAD_OF_MANY
         self.rows_ahead = settings.worker.rows_ahead or usual_lead
 
@@ -55,6 +56,13 @@ class Pipeline:
     def named(self, name: str) -> str:
         """For a consumer group or a transactional id."""
         return group_name(self.settings, name, self.deployment.generation)
+
+    def partition_of(self, router: int, lane: int) -> Partition:
+        if lane < FIRST_SOURCE_LANE:
+            return Partition(self.settings.topics.inputs[lane], router)
+        current = self.store.deployments.current() or self.deployment  # the lane may be a moment old
+        source = next(each for each in current.sources if (each.router, each.lane) == (router, lane))
+        return Partition(source.topic, source.partition)
 
     def snapshots(self, owner: str) -> Snapshots:
         return self.store.snapshots(self.deployment.generation, owner)
@@ -102,10 +110,13 @@ class Pipeline:
         live = self.store.models.live()
         assert live is not None
         self.store.models.load(live.version)
+        has_new_sources = current.sources != self.deployment.sources
+        self.progress.deployment = current
         self.deployment = current
         self.live_version = live.version
-        if erasures := self.store.erasures.after(self.blocklist.latest):
-            self.blocklist = Blocklist([*self.blocklist.erasures, *erasures], current.topic_ids, self.routers)
+        if (new := self.store.erasures.after(self.blocklist.latest)) or has_new_sources:
+            erasures = [*self.blocklist.erasures, *new]
+            self.blocklist = Blocklist(erasures, current.topic_ids, self.routers, current.sources)
 
     def close(self) -> None:
         self.offsets.close()

@@ -3,8 +3,9 @@
 import time
 from typing import Any, NamedTuple
 
-from graphtide.config.settings import TopicSettings
+from graphtide.config.settings import Settings
 from graphtide.store.deployments import Deployment
+from graphtide_workers.inbox.lanes import FIRST_SOURCE_LANE, Partition
 from graphtide_workers.kafka.offsets import Committed, Offsets
 
 _FRESH_SECONDS = 0.01
@@ -19,14 +20,30 @@ class Progress:
     """A router notes the rows `sent` to each shard, and a shard those `applied` from each router."""
 
     def __init__(
-        self, offsets: Offsets, topics: TopicSettings, inbox: str, deployment: Deployment, routers: int
+        self, offsets: Offsets, settings: Settings, inbox: str, deployment: Deployment, routers: int
     ) -> None:
         self._offsets = offsets
-        self._topics = topics
+        self.deployment = deployment  # whose sources may grow
+        self._inputs = settings.topics.inputs
+        self._sources = {source.topic for source in settings.sources}
         self._inboxes = [(inbox, shard) for shard in range(deployment.shards)]
         self._handovers = deployment.handovers
         self._routers = routers
         self._recent: tuple[float, list[dict[str, Any]]] = (0.0, [])
+
+    def lanes(self, router: int) -> dict[int, Partition]:
+        """What a router with these settings reads, by lane."""
+        return {
+            lane: each
+            for lane, each in self.all_lanes(router).items()
+            if lane < FIRST_SOURCE_LANE or each.topic in self._sources
+        }
+
+    def all_lanes(self, router: int) -> dict[int, Partition]:
+        """With those of the sources that these settings lack."""
+        lanes = {lane: Partition(topic, router) for lane, topic in enumerate(self._inputs)}
+        sources = self.deployment.source_lanes(router)
+        return lanes | {each.lane: Partition(each.topic, each.partition) for each in sources}
 
     def applied_from(self, router: int) -> list[int]:
         """By shard."""
@@ -48,23 +65,29 @@ class Progress:
 
     def router_offsets(self, router: int, *, settled: bool) -> list[Committed | None]:
         """By lane. The first has the router's note."""
-        committed = self._offsets.read(((topic, router) for topic in self._topics.inputs), settled=settled)
-        if any(committed) or router not in self._handovers:
-            return committed
-        handover = self._handovers[router]
-        return [Committed(offset, handover.note) for offset in handover.offsets]
+        lanes = self.all_lanes(router)
+        committed: list[Committed | None] = [None] * (max(lanes) + 1)
+        for lane, each in zip(lanes, self._offsets.read(lanes.values(), settled=settled), strict=True):
+            # The offset of a source says whose it is, as the topic may have been made again.
+            if each and (
+                lane < FIRST_SOURCE_LANE or (each.note["router"], each.note["lane"]) == (router, lane)
+            ):
+                committed[lane] = each
+        if handover := self._handovers.get(router):
+            for lane, offset in enumerate(handover.offsets):
+                committed[lane] = committed[lane] or Committed(offset, handover.note)
+        return committed
 
     def lag(self) -> Lag:
         """All zero only if everything that was published before the call has been applied."""
         inputs, sent = [], []
         for router in range(self._routers):
-            bounds = [self._offsets.bounds(topic, router) for topic in self._topics.inputs]
+            bounds = {lane: self._offsets.bounds(*each) for lane, each in self.lanes(router).items()}
             committed = self.router_offsets(router, settled=False)
-            reached = [
-                max(first, each.offset if each else 0)
-                for (first, _), each in zip(bounds, committed, strict=True)
-            ]
-            inputs.append(sum(max(0, end - at) for (_, end), at in zip(bounds, reached, strict=True)))
+            reached = [each.offset if each else 0 for each in committed]
+            inputs.append(
+                sum(max(0, end - max(first, reached[lane])) for lane, (first, end) in bounds.items())
+            )
             sent.append(committed[0].note["sent"] if committed[0] else [0] * len(self._inboxes))
         shards = [
             sum(max(0, counts[shard] - applied_rows(note, router)) for router, counts in enumerate(sent))

@@ -9,7 +9,7 @@ from graphtide.model import Model
 from graphtide.store import Store
 from graphtide.store.deployments import Deployment, Emitted
 from graphtide_schemas.errors import GraphtideError
-from graphtide_workers.control.deployment import declared_ontology
+from graphtide_workers.control.deployment import check_sources, declared_ontology
 from graphtide_workers.control.generations import (
     begin,
     has_workers,
@@ -18,10 +18,12 @@ from graphtide_workers.control.generations import (
     strangers_error,
 )
 from graphtide_workers.control.ontologies import contradictions, with_model
-from graphtide_workers.control.pipeline import Pipeline
+from graphtide_workers.control.pipeline import Pipeline, group_name
+from graphtide_workers.control.sources import noted_lanes
+from graphtide_workers.inbox.lanes import LANES
 from graphtide_workers.inbox.messages import QUERY_LANE
 from graphtide_workers.kafka.offsets import Offsets
-from graphtide_workers.kafka.topics import Inputs, generations, inbox_shards, prepare_inputs
+from graphtide_workers.kafka.topics import Inputs, describe_sources, generations, inbox_shards, prepare_inputs
 
 
 def check_inputs_are_whole(settings: Settings) -> None:
@@ -29,7 +31,11 @@ def check_inputs_are_whole(settings: Settings) -> None:
     partitions = range(prepare_inputs(settings).partitions)
     with closing(Offsets(settings.kafka, settings.topics.named("rebuild"))) as offsets:
         topics = settings.topics.inputs[:QUERY_LANE]
-        expired = sum(offsets.bounds(topic, partition)[0] for topic in topics for partition in partitions)
+        read = [(topic, partition) for topic in topics for partition in partitions]
+        read += [
+            (each.name, number) for each in describe_sources(settings) for number in range(each.partitions)
+        ]
+        expired = sum(offsets.bounds(*each)[0] for each in read)
     if expired:
         raise GraphtideError(
             f"The first {expired:,} input records have expired, and the new state would lack them. "
@@ -53,6 +59,7 @@ def start_generation(settings: Settings, store: Store, model: Model | None) -> D
             "If that database is lost, give --model or --untrained."
         )
     model, ontology = _model_and_ontology(settings, store, model, old)
+    check_sources(settings, ontology)
     store.models.add(model, "rebuild")
 
     retired = old and retire(settings, store, old)
@@ -71,6 +78,7 @@ def start_generation(settings: Settings, store: Store, model: Model | None) -> D
         ontology=ontology,
         first_model=model.version,
         topic_ids=inputs.topic_ids,
+        sources=max(finished, key=lambda each: each.generation).sources,
         earlier=earlier,
     )
     new = with_model(new, model.version, model.ontology)
@@ -98,13 +106,16 @@ def _model_and_ontology(
 
 def _as_kafka_knows_it(settings: Settings, inputs: Inputs, generation: int, ontology: Ontology) -> Deployment:
     """A generation of another database. Its committed offsets still say what was predicted."""
-    return origin_of(settings, generation) or Deployment(
+    origin = origin_of(settings, generation) or Deployment(
         generation=generation,
         shards=inbox_shards(settings, generation),
         ontology=ontology,
         first_model="",
         topic_ids=inputs.topic_ids,
     )
+    group = group_name(settings, "offsets", generation)
+    lanes = noted_lanes(settings, group, origin.sources, describe_sources(settings))
+    return origin.model_copy(update={"sources": lanes})
 
 
 def _fence_and_read(pipeline: Pipeline) -> Emitted:
@@ -129,6 +140,7 @@ def _fence_and_read(pipeline: Pipeline) -> Emitted:
 def _for_surviving_topics(retired: Deployment, emitted: Emitted, inputs: Inputs) -> list[Emitted]:
     """Nothing has been emitted for a topic that was made again."""
     survives = [old == new for old, new in zip(retired.topic_ids, inputs.topic_ids, strict=True)]
+    survives += [True] * (LANES - len(survives))  # a source that was made again has other lanes
 
     def kept(by_router: dict[int, list[int]]) -> dict[int, list[int]]:
         return {

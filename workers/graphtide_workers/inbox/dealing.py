@@ -10,6 +10,7 @@ from graphtide_schemas.codec import decode_query
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Query
 from graphtide_workers.inbox.due import merge_times
+from graphtide_workers.inbox.lanes import for_every_lane
 from graphtide_workers.inbox.messages import QUERY_LANE
 
 # Only a shard knows whom it mirrors, so what changes a node itself goes to them all.
@@ -48,8 +49,8 @@ def already_predicted(rows: pa.RecordBatch, router: int, earlier: list[Emitted])
     predicted = np.zeros(len(rows), bool)
     for emitted in earlier:
         lanes, offsets = rows["lane"].to_numpy(), rows["offset"].to_numpy()
-        reached = np.array([shard.get(router, [0] * QUERY_LANE) for shard in emitted.predicted])
-        suspects = np.flatnonzero(offsets < np.append(reached.max(axis=0), 0)[lanes])
+        reached = np.array([for_every_lane(shard.get(router, [])) for shard in emitted.predicted])
+        suspects = np.flatnonzero(offsets < reached.max(axis=0)[lanes])
         if len(suspects):
             shard = anchor_owners(emitted.ontology.anchor_first(rows.take(suspects)), len(reached))
             predicted[suspects] |= offsets[suspects] < reached[shard, lanes[suspects]]

@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from graphtide.state.ownership import digests, joined
+from graphtide.store.deployments import SourceLane
 from graphtide.store.erasures import Erasure
 from graphtide_schemas.codec import decode_query
 from graphtide_schemas.kinds import Entity
+from graphtide_workers.inbox.lanes import LANES
 from graphtide_workers.inbox.messages import EARLIEST, QUERY_LANE
 
 
@@ -18,17 +20,27 @@ class Blocklist:
     Any other event that names it is about a new entity.
     """
 
-    def __init__(self, erasures: Sequence[Erasure], topic_ids: Sequence[str], routers: int) -> None:
+    def __init__(
+        self,
+        erasures: Sequence[Erasure],
+        topic_ids: Sequence[str],
+        routers: int,
+        sources: Sequence[SourceLane] = (),
+    ) -> None:
         self.erasures = erasures
-        self._topic_ids = topic_ids
+        # By router and lane: a topic's id and a partition.
+        self._lanes = {
+            (router, lane): (topic_ids[lane], router) for router, lane in np.ndindex(routers, QUERY_LANE)
+        }
+        self._lanes |= {(each.router, each.lane): (each.topic_id, each.partition) for each in sources}
         self._by_digest: dict[int, list[Erasure]] = {}
         for erasure in erasures:
             for digest in erasure.digests:
                 self._by_digest.setdefault(digest, []).append(erasure)
         self._digests = np.array(list(self._by_digest), np.int64)
         self._latest_time = max((erasure.time for erasure in erasures), default=EARLIEST)
-        self._latest_ends = np.zeros((routers, len(topic_ids)), np.int64)
-        for router, lane in np.ndindex(routers, QUERY_LANE):
+        self._latest_ends = np.zeros((routers, LANES), np.int64)
+        for router, lane in self._lanes:
             ends = (self._end(erasure, router, lane) for erasure in erasures)
             self._latest_ends[router, lane] = max(ends, default=0)
 
@@ -57,8 +69,9 @@ class Blocklist:
         return blocked
 
     def _end(self, erasure: Erasure, router: int, lane: int) -> int:
-        ends = erasure.ends.get(self._topic_ids[lane], [])
-        return ends[router] if router < len(ends) else 0
+        topic_id, partition = self._lanes[router, lane]
+        ends = erasure.ends.get(topic_id, [])
+        return ends[partition] if partition < len(ends) else 0
 
 
 def naming(erasure: Erasure, rows: pa.RecordBatch) -> np.ndarray:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from graphtide.store.chunks import Arrays, nested, part_of
 from graphtide_workers.inbox.due import merge_times
+from graphtide_workers.inbox.lanes import for_every_lane
 from graphtide_workers.inbox.messages import (
     EARLIEST,
     LATEST,
@@ -83,7 +84,8 @@ class Intake:
         """The waiting events below these offsets, which are by router and lane, and every waiting query."""
 
         def is_below(rows: pa.RecordBatch, router: int) -> np.ndarray:
-            limits = np.array([*offsets[router], LATEST])
+            limits = for_every_lane(offsets[router])
+            limits[QUERY_LANE] = LATEST
             return rows["offset"].to_numpy() < limits[rows["lane"].to_numpy()]
 
         for source, reached in zip(self._sources, offsets, strict=False):
@@ -132,9 +134,11 @@ class Intake:
             due = merge_times(source.rows)
         count = int(np.searchsorted(due, reached, side="right"))
         rows, source.rows = source.rows.slice(0, count), source.rows.slice(count)
-        lanes, offsets = rows["lane"].to_numpy(), rows["offset"].to_numpy()
-        for lane, before in enumerate(source.offsets):
-            source.offsets[lane] = int(offsets.max(where=lanes == lane, initial=before - 1)) + 1
+        lanes = rows["lane"].to_numpy()
+        offsets = for_every_lane(source.offsets)
+        np.maximum.at(offsets, lanes, rows["offset"].to_numpy() + 1)
+        offsets[QUERY_LANE] = 0
+        source.offsets = offsets[: np.max(np.flatnonzero(offsets) + 1, initial=QUERY_LANE)].tolist()
         return rows, due[:count]
 
 

@@ -12,7 +12,7 @@ from graphtide_schemas.errors import GraphtideError
 FORMAT = 2
 _HEAD = struct.Struct("<II")  # the format, and the length of the JSON that follows; then comes the body
 
-QUERY_LANE = 3  # lanes are the input topics, in the order of TopicSettings.inputs
+QUERY_LANE = 3  # lanes are the input topics, in the order of TopicSettings.inputs, and then sources
 QUERY_KIND = -1
 EARLIEST = -(2**63)
 LATEST = 2**63 - 1

@@ -1,10 +1,14 @@
 """Deal partition numbers out to workers: evenly, and moving as few as possible, since a move is a restore."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
+
+Sources = list[tuple[str, int, int]]  # a topic, a partition, and the router that reads it
+
+_SOURCES = "its sources"  # no topic has this name
 
 
 def deal(count: int, held: Mapping[str, Iterable[int]]) -> dict[str, list[int]]:
@@ -23,17 +27,28 @@ def deal(count: int, held: Mapping[str, Iterable[int]]) -> dict[str, list[int]]:
     return dealt
 
 
+def _read_by(routers: list[int], sources: Sources) -> list[tuple[str, list[int]]]:
+    partitions: dict[str, list[int]] = {}
+    for topic, partition, router in sources:
+        if router in routers:
+            partitions.setdefault(topic, []).append(partition)
+    return list(partitions.items())
+
+
 class StickyAssignor:
     """aiokafka's assignor interface. The input topics go together, so one router has partition n of each."""
 
     name = "graphtide-1"
 
-    def __init__(self, routed: tuple[str, ...], inbox: str) -> None:
+    def __init__(self, routed: tuple[str, ...], inbox: str, sources: Callable[[], Sources] = list) -> None:
+        """Each member says which partitions of sources it would read, as their settings may differ."""
+        self._sources = sources
         self._families = [routed, (inbox,)]
         self._held: dict[str, list[int]] = {}
 
     def metadata(self, topics: Iterable[str]) -> Any:
-        return ConsumerProtocolMemberMetadata(0, sorted(topics), json.dumps(self._held).encode())
+        wishes = {_SOURCES: sources} if (sources := self._sources()) else {}
+        return ConsumerProtocolMemberMetadata(0, sorted(topics), json.dumps(self._held | wishes).encode())
 
     def on_assignment(self, assignment: Any) -> None:
         self._held = dict(assignment.assignment)
@@ -46,4 +61,7 @@ class StickyAssignor:
             dealt = deal(count, {member: held[member].get(topics[0], []) for member in members})
             for member, numbers in dealt.items():
                 assigned[member] += [(topic, numbers) for topic in topics]
+        for member, topics_of_member in assigned.items():
+            _, routers = topics_of_member[0]
+            topics_of_member += _read_by(routers, held[member].get(_SOURCES, []))
         return {member: ConsumerProtocolMemberAssignment(0, assigned[member], b"") for member in members}

@@ -9,12 +9,14 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import faust
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import ConsumerRecord, TopicPartition, client
 from aiokafka.consumer import fetcher as fetching
 from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
+from aiokafka.protocol.metadata import MetadataRequest
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
@@ -72,6 +74,11 @@ fetching.PartitionRecords._consumer_record = lambda self, partition, batch: batc
 logging.getLogger("aiokafka.conn").addFilter(lambda record: record.levelno > logging.DEBUG)
 
 
+def never_create_topics() -> None:
+    """Left alone, aiokafka has the broker create a topic that it reads, should its owner delete it."""
+    client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
+
+
 class BatchApp(faust.App):
     def __init__(self, group: str, kafka: KafkaSettings, feeds: Feeds, assignor: StickyAssignor) -> None:
         super().__init__(
@@ -96,9 +103,15 @@ class BatchApp(faust.App):
         self.feeds = feeds
         self.sticky_assignor = assignor
         self.coordinator: Any = None
+        self.coordinator_loop: Any = None
 
     def batches(self, *topics: str) -> faust.TopicT:
         return self.topic(*topics, schema=_PassThrough(), acks=False)
+
+    def rejoin(self) -> None:
+        """Has the group deal out its partitions again."""
+        if self.coordinator:
+            self.coordinator_loop.call_soon_threadsafe(self.coordinator.request_rejoin)
 
     @property
     def failure(self) -> BaseException | None:
@@ -139,6 +152,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def on_start(self) -> None:
         await super().on_start()
+        self.app.coordinator_loop = asyncio.get_running_loop()
         self.app.coordinator = self._ensure_consumer()._coordinator
         fetcher = self._ensure_consumer()._fetcher
         fetcher._prefetch_backoff = 0.02

@@ -49,6 +49,7 @@ def needed_rights(settings: Settings) -> list[Right]:
         *(Right("dead-letters", "Write", "topic", name) for name in topics.inputs),
         Right("worker", "Read", "topic", everything, "prefixed"),
         Right("worker", "DescribeConfigs", "topic", everything, "prefixed"),
+        *(Right("worker", "Read", "topic", source.topic) for source in settings.sources),
         Right("worker", "Write", "topic", inboxes, "prefixed"),
         Right("worker", "Write", "topic", topics.predictions),
         Right("worker", "Write", "topic", topics.dead_letters),

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from graphtide.config.settings import KafkaSettings
 from graphtide_schemas.errors import GraphtideError
@@ -48,18 +48,28 @@ class Offsets:
 
     def bounds(self, topic: str, partition: int) -> tuple[int, int]:
         """The first offset that the log still holds, and its end."""
-        return self._settled.get_watermark_offsets(TopicPartition(topic, partition), PATIENCE_SECONDS)
+        return _watermarks(self._settled, topic, partition)
 
     def partitions(self, topic: str) -> list[int]:
         return list(self._prompt.list_topics(topic, PATIENCE_SECONDS).topics[topic].partitions)
 
     def end(self, topic: str, partition: int) -> int:
         """The log's end with its open transactions, which `bounds` leaves out."""
-        return self._prompt.get_watermark_offsets(TopicPartition(topic, partition), PATIENCE_SECONDS)[1]
+        return _watermarks(self._prompt, topic, partition)[1]
 
     def close(self) -> None:
         self._settled.close()
         self._prompt.close()
+
+
+def _watermarks(consumer: Consumer, topic: str, partition: int) -> tuple[int, int]:
+    try:
+        return consumer.get_watermark_offsets(TopicPartition(topic, partition), PATIENCE_SECONDS)
+    except KafkaException as error:
+        if error.args[0].code() != KafkaError._UNKNOWN_PARTITION:
+            raise
+    consumer.list_topics(topic, PATIENCE_SECONDS)  # the partition is newer than what it knew of the topic
+    return consumer.get_watermark_offsets(TopicPartition(topic, partition), PATIENCE_SECONDS)
 
 
 def _committed(found: TopicPartition) -> Committed | None:

@@ -23,6 +23,20 @@ class Inputs(NamedTuple):
     topic_ids: list[str]
 
 
+class SourceTopic(NamedTuple):
+    name: str
+    topic_id: str
+    partitions: int
+
+
+def describe_sources(settings: Settings, names: list[str] | None = None) -> list[SourceTopic]:
+    """By default those of the settings. It creates nothing."""
+    names = [each.topic for each in settings.sources] if names is None else names
+    found = [_describe(settings, name)[0] for name in names]
+    # A broker before Kafka 2.8 gives every topic the same id.
+    return [SourceTopic(each.name, f"{each.name} {each.topic_id}", len(each.partitions)) for each in found]
+
+
 def inbox_topic(topics: TopicSettings, generation: int) -> str:
     return topics.named(f"inbox-{generation}")
 

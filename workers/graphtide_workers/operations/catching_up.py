@@ -34,7 +34,7 @@ def settle(pipeline: Pipeline, skip_expired: Collection[int]) -> None:
 def _serve(pipeline: Pipeline, shard: int, skip_expired: bool) -> None:
     with ExitStack() as stack:
 
-        def open_feed(_topic: str, offset: int) -> Feed:
+        def open_feed(_topic: str, _partition: int, offset: int) -> Feed:
             return cast(Feed, stack.enter_context(closing(_reader(pipeline, shard, offset, skip_expired))))
 
         job = ShardJob(pipeline, shard, ShardStatus(), lambda *_: None, open_feed)

@@ -24,7 +24,7 @@ from graphtide_workers.control.generations import check_database, has_workers
 from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.inbox.messages import Erase
 from graphtide_workers.kafka.retention import longest_retention
-from graphtide_workers.kafka.topics import generations, inbox_topic, prepare_inputs
+from graphtide_workers.kafka.topics import describe_sources, generations, inbox_topic, prepare_inputs
 from graphtide_workers.operations.catching_up import catch_up
 from graphtide_workers.operations.gaps import Gaps
 from graphtide_workers.trainer.agent import TrainerAgent
@@ -70,7 +70,10 @@ def erase(settings: Settings, entities: Sequence[Entity], report: Report = lambd
 def _input_ends(pipeline: Pipeline) -> dict[str, list[int]]:
     topics = zip(pipeline.settings.topics.inputs, pipeline.deployment.topic_ids, strict=True)
     routers = range(pipeline.routers)
-    return {topic_id: [pipeline.offsets.end(topic, each) for each in routers] for topic, topic_id in topics}
+    ends = {topic_id: [pipeline.offsets.end(topic, each) for each in routers] for topic, topic_id in topics}
+    for topic, topic_id, partitions in describe_sources(pipeline.settings):
+        ends[topic_id] = [pipeline.offsets.end(topic, each) for each in range(partitions)]
+    return ends
 
 
 def _clean_shards(pipeline: Pipeline, number: int, report: Report) -> None:
@@ -128,6 +131,7 @@ def _found(pipeline: Pipeline, number: int) -> int | None:
 def _kept_until(settings: Settings) -> dict[str, float | None]:
     topics = settings.topics
     inboxes = [inbox_topic(topics, generation) for generation in generations(settings)]
-    names = [*topics.inputs, *inboxes, topics.predictions, topics.dead_letters]
+    sources = [each.topic for each in settings.sources]
+    names = [*sources, *topics.inputs, *inboxes, topics.predictions, topics.dead_letters]
     kept = {name: longest_retention(settings.kafka, name) for name in names}
     return {name: None if seconds is None else time.time() + seconds for name, seconds in kept.items()}

@@ -37,10 +37,11 @@ class Gaps:
         sent = committed[0].note["sent"] if committed[0] else [0] * len(self._saved)
         if any(applied_rows(notes, router) > count for notes, count in zip(self._saved, sent, strict=True)):
             self.losses.append(f"the committed offsets of router {router}")
-        for topic, each in zip(pipeline.settings.topics.inputs[:QUERY_LANE], committed, strict=False):
-            first, _ = pipeline.offsets.bounds(topic, router)
-            if each and each.offset < first:
-                self.losses.append(f"{first - each.offset:,} unread records of {topic} partition {router}")
+        for lane, (topic, partition) in pipeline.progress.lanes(router).items():
+            if lane != QUERY_LANE and (each := committed[lane]):
+                first, _ = pipeline.offsets.bounds(topic, partition)
+                if (lost := first - each.offset) > 0:
+                    self.losses.append(f"{lost:,} unread records of {topic} partition {partition}")
         return sent
 
     def _check_shard(self, shard: int, sent: list[int]) -> None:

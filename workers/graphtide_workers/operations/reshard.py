@@ -25,6 +25,7 @@ from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.inbox.dealing import deal
 from graphtide_workers.inbox.due import merge_times
 from graphtide_workers.inbox.intake import Intake
+from graphtide_workers.inbox.lanes import for_every_lane, furthest
 from graphtide_workers.inbox.messages import QUERY_LANE, Release, joined
 from graphtide_workers.kafka.topics import prepare_inputs
 from graphtide_workers.operations.catching_up import settle
@@ -81,15 +82,15 @@ def _finish_work(pipeline: Pipeline, allow_expired: bool) -> list[list[int]]:
 
     shards = range(pipeline.deployment.shards)
     notes = [pipeline.snapshots(f"shard-{shard}").latest_notes() or {} for shard in shards]
-    reached = np.zeros((pipeline.routers, QUERY_LANE), np.int64)
+    reached = [[0] * QUERY_LANE for _ in range(pipeline.routers)]
     for each in notes:
         for router, offsets in enumerate(each.get("offsets", [])):
-            reached[router] = np.maximum(reached[router], offsets)
+            reached[router] = furthest([reached[router], offsets])
     # While routers have a backlog, an event can have passed in one shard and wait for its turn in another.
     if pipeline.routers > 1:
-        pipeline.send((shard, Release(reached.tolist())) for shard in shards)
+        pipeline.send((shard, Release(reached)) for shard in shards)
         settle(pipeline, gaps.expired_inboxes)
-    return reached.tolist()
+    return reached
 
 
 def _stage(
@@ -179,16 +180,19 @@ def _handovers(
         if not (any(committed) or any(reached[router]) or len(waiting)):
             continue
         offsets = []
-        for lane, topic in enumerate(pipeline.settings.topics.inputs):
-            first, end = pipeline.offsets.bounds(topic, router)
+        lanes = pipeline.progress.lanes(router)
+        applied = for_every_lane(reached[router])
+        for lane, each in enumerate(committed):
+            first, end = pipeline.offsets.bounds(*lanes[lane]) if lane in lanes else (0, 0)
             # Where Kafka has dropped the offsets, it goes on after the shards' last event and every query.
-            if each := committed[lane]:
+            if each:
                 offset = each.offset
             elif lane == QUERY_LANE:
                 offset = end
             else:
                 held = waiting["offset"].to_numpy()[waiting["lane"].to_numpy() == lane]
-                offset = int(np.max(held + 1, initial=reached[router][lane]))
-            offsets.append(max(offset, first) if skip_expired else offset)
+                offset = int(np.max(held + 1, initial=applied[lane]))
+            is_unread_source = lane > QUERY_LANE and not (each or offset)
+            offsets.append(max(offset, first) if skip_expired or is_unread_source else offset)
         note = committed[0].note if committed[0] else {}
         yield router, Handover(offsets=offsets, note=note | {"sent": list(map(len, shares))})

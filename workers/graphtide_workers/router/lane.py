@@ -9,11 +9,12 @@ import pyarrow as pa
 from graphtide.features.numbers import read_numbers
 from graphtide_schemas.codec import decode_events, decode_query, encode
 from graphtide_schemas.columns import EVENTS
-from graphtide_schemas.event_ids import Fetched
+from graphtide_schemas.event_ids import Fetched, with_event_ids
 from graphtide_schemas.formats import BadRecord, Framing
 from graphtide_schemas.headers import Headers, header_refusal, is_history
 from graphtide_schemas.ordering import predecessor
 from graphtide_schemas.records import DeadLetter
+from graphtide_schemas.validation import Sifted
 from graphtide_workers.inbox.due import DueQueue
 from graphtide_workers.inbox.messages import LATEST, QUERY_KIND, QUERY_LANE, ROWS, joined
 from graphtide_workers.kafka.batches import LARGEST_RECORD_BYTES, Salvaged
@@ -90,6 +91,17 @@ class Lane:
                 fetch = fetch._replace(records=fetch.records[:_QUERIES_AT_ONCE], end=later[0].offset)
             self.add(fetch, reached)
 
+    def add_mapped(self, fetch: Fetch, mapped: Sifted) -> None:
+        """For a source, whose mapping has made these events of the records."""
+        for position, reason in mapped.refused:
+            self._refuse(_dead_letter(fetch, fetch.records[position], reason))
+        if len(mapped.events):
+            offsets = _offsets(fetch.records)[mapped.positions]
+            events = with_event_ids(mapped.events, Fetched(fetch.topic, fetch.partition, offsets))
+            columns = dict(zip(EVENTS.names, events.columns, strict=True))
+            self.queue.add(self._as_waiting(columns | {"offset": offsets}, fetch))
+        self._reach(fetch)
+
     def add(self, fetch: Fetch, reached: int) -> None:
         decoded: list[pa.RecordBatch] = []
         refused: dict[int, str] = {}
@@ -109,6 +121,9 @@ class Lane:
             self._refuse(_dead_letter(fetch, fetch.records[position], reason))
         if decoded:
             self.queue.add(joined(decoded))
+        self._reach(fetch)
+
+    def _reach(self, fetch: Fetch) -> None:
         self._position = fetch.end
         self._log_end = fetch.log_end
         self.heard = fetch.heard

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from graphtide.compiled.kernels import kernel
 from graphtide.state.ownership import digests
+from graphtide_workers.inbox.lanes import FIRST_SOURCE_LANE
 from graphtide_workers.inbox.messages import EARLIEST, QUERY_LANE, joined
 from graphtide_workers.router.lane import Lane
 
@@ -25,6 +26,8 @@ _STALE_SECONDS = 2.0
 _STREAMS_KEPT = 10_000
 _STREAMS_NOTED = 32
 _MOST_PLACES = 64
+_QUERIES = slice(QUERY_LANE, FIRST_SOURCE_LANE)
+_SOURCES = slice(FIRST_SOURCE_LANE, None)
 _PLACES = np.dtype([("earned", np.int64), ("last_event_due", np.int64)])
 
 
@@ -71,7 +74,9 @@ class Order:
         The caller advances the lanes.
         """
         lengths = np.array([min(lane.settled, limit + 1) for lane in lanes])
-        lengths[QUERY_LANE:] = np.minimum(lengths[QUERY_LANE:], queries + 1)
+        lengths[_QUERIES] = np.minimum(lengths[_QUERIES], queries + 1)
+        if lengths[_SOURCES].sum() > 2 * limit:
+            lengths[_SOURCES] = _within_reach(lanes[_SOURCES], lengths[_SOURCES], limit)
         heads = [lane.rows.slice(0, length) for lane, length in zip(lanes, lengths, strict=True)]
         waiting = joined(heads)
         due = np.concatenate([lane.queue.due[: len(head)] for lane, head in zip(lanes, heads, strict=True)])
@@ -94,6 +99,13 @@ class Order:
         in_place = np.array_equal(order, np.arange(len(order)))
         chosen = waiting.slice(0, len(order)) if in_place else waiting.take(order)
         return chosen.append_column("due", pa.array(rows.due[order]))
+
+
+def _within_reach(sources: list[Lane], lengths: np.ndarray, limit: int) -> np.ndarray:
+    """How many of each one's rows could be among the next `limit`, and one more. None has a predecessor."""
+    dues = [lane.queue.due[:length] for lane, length in zip(sources, lengths, strict=True)]
+    last = np.partition(np.concatenate(dues), limit)[limit]
+    return np.minimum(lengths, [np.searchsorted(due, last, "right") + 1 for due in dues])
 
 
 def _as_arrays(waiting: pa.RecordBatch, due: np.ndarray) -> tuple[_Rows, list[int]]:

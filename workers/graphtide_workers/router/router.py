@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from graphtide.client.registry import framing_for
+from graphtide.store.snapshots import Fenced
 from graphtide_schemas.records import DeadLetter
 from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.inbox.dealing import already_predicted, deal
+from graphtide_workers.inbox.lanes import FIRST_SOURCE_LANE, LANES, for_every_lane, furthest
 from graphtide_workers.inbox.messages import EARLIEST, NO_ROWS, QUERY_LANE, ROWS, Block, joined
 from graphtide_workers.inbox.pieces import pack_to_fit
 from graphtide_workers.inbox.refusing import dead_letter
@@ -21,6 +23,7 @@ from graphtide_workers.router.backpressure import Backpressure
 from graphtide_workers.router.lane import BLOCK_ROWS, Lane
 from graphtide_workers.router.order import Order
 from graphtide_workers.router.query_share import QueryShare
+from graphtide_workers.router.source import Source
 from graphtide_workers.runtime.isolation import isolate
 from graphtide_workers.runtime.status import RouterStatus
 from graphtide_workers.runtime.task import IDLE_SECONDS, OpenFeed
@@ -41,12 +44,19 @@ class Router:
         self._framing = framing_for(pipeline.settings)
         self._transactions = pipeline.take_over(f"router-{number}")
 
-        topics = pipeline.settings.topics.inputs
+        self._placed = pipeline.progress.deployment.source_lanes(number)
+        self._partitions = pipeline.progress.lanes(number)
         committed = pipeline.progress.router_offsets(number, settled=True)
-        self._refused_before = np.max([[0] * len(topics), *self._routed_earlier()], axis=0)
+        self._check_lanes()
+        self._refused_before = for_every_lane(furthest(self._routed_earlier()))
         self._lanes = [
-            Lane(lane, topic, open_feed(topic, self._start(lane, topic, committed[lane])), self._framing)
-            for lane, topic in enumerate(topics)
+            Lane(lane, each.topic, open_feed(*each, self._start(lane, committed[lane])), self._framing)
+            for lane, each in self._partitions.items()
+        ]
+        self._sources = [
+            Source(pipeline.settings, source, pipeline.deployment.ontology, lanes)
+            for source in pipeline.settings.sources
+            if (lanes := [lane for lane in self._lanes if lane.topic == source.topic])
         ]
         first: dict[str, Any] = {"sent": [0] * pipeline.deployment.shards}
         note = committed[0].note if committed[0] else first
@@ -60,6 +70,7 @@ class Router:
 
     def step(self) -> float:
         """Route what can be routed. Returns how long to wait if nothing more is fetched."""
+        self._check_lanes()
         self._fill()
         room = min(self._backpressure.room(), BLOCK_ROWS)
         query_lane = self._lanes[QUERY_LANE]
@@ -86,10 +97,14 @@ class Router:
     def close(self, cleanly: bool) -> None:
         """All that it keeps is in its last commit."""
 
-    def _start(self, lane: int, topic: str, committed: Committed | None) -> int:
+    def _check_lanes(self) -> None:
+        if self._pipeline.progress.deployment.source_lanes(self._number) != self._placed:
+            raise Fenced("it has been given other partitions of the sources")
+
+    def _start(self, lane: int, committed: Committed | None) -> int:
         if committed:
             return committed.offset
-        first, _ = self._pipeline.offsets.bounds(topic, self._number)
+        first, _ = self._pipeline.offsets.bounds(*self._partitions[lane])
         # A rebuild reads the events again, but asks no question twice.
         return max(first, int(self._refused_before[lane])) if lane == QUERY_LANE else first
 
@@ -100,7 +115,11 @@ class Router:
     def _fill(self) -> None:
         reached = EARLIEST
         numbers = self._pipeline.deployment.ontology.declared_numbers()
-        for lane in self._lanes:
+        for source in self._sources:
+            source.fill(self._pipeline.deployment.ontology)
+        for lane in self._lanes[FIRST_SOURCE_LANE:]:
+            reached = max(reached, int(lane.queue.due[-1])) if len(lane.rows) else reached
+        for lane in self._lanes[:FIRST_SOURCE_LANE]:
             lane.declared_numbers = numbers
             try:
                 lane.fill(reached)
@@ -109,7 +128,7 @@ class Router:
                 # No state depends on a query, so only lost events are a reason to stop.
                 if lane.number != QUERY_LANE or first <= lane.feed.fetch_from:
                     raise
-                lane.resume(self._number, self._open_feed(lane.topic, first))
+                lane.resume(self._number, self._open_feed(lane.topic, self._number, first))
             if len(lane.rows):
                 reached = max(reached, int(lane.queue.due[-1]))
 
@@ -117,10 +136,11 @@ class Router:
         is_empty = not any(lane.settled for lane in self._lanes)
         rows = NO_ROWS if is_empty else self._order.next_rows(self._lanes, limit, queries)
         lanes = rows["lane"].to_numpy()
+        counts = np.bincount(lanes, minlength=LANES)
         letters = [
             letter
-            for lane, count in zip(self._lanes, np.bincount(lanes, minlength=len(self._lanes)), strict=True)
-            for letter in lane.advance(count)
+            for lane in self._lanes
+            for letter in lane.advance(counts[lane.number])
             if letter.offset >= self._refused_before[lane.number]
         ]
         if not len(rows):
@@ -138,7 +158,7 @@ class Router:
             rows["lane"].filter(blocked).to_pylist(), rows["offset"].filter(blocked).to_pylist(), strict=True
         )
         return rows.filter(~blocked), [
-            DeadLetter(self._lanes[lane].topic, self._number, offset, _ERASED)
+            DeadLetter(*self._partitions[lane], offset, _ERASED)
             for lane, offset in places
             if offset >= self._refused_before[lane]
         ]
@@ -160,9 +180,8 @@ class Router:
 
         letters = []
         for row, failure in (isolate(deal_some, 0, len(rows)) if len(rows) else {}).items():
-            letters.append(
-                dead_letter(rows.slice(row, 1), self._pipeline.settings, self._number, str(failure))
-            )
+            partition = self._partitions[rows["lane"][row].as_py()]
+            letters.append(dead_letter(rows.slice(row, 1), partition, str(failure)))
             log.error("The record at %s is refused.", letters[-1].place, exc_info=failure)
         return (
             joined(kept),
@@ -174,11 +193,14 @@ class Router:
         """None unless more is ready to come: rows that only wait for a predecessor hold no one back."""
         lanes, queries = self._lanes, self._lanes[QUERY_LANE]
         if len(queries.rows) and not self._order.keeps_place(queries):
-            lanes = lanes[:QUERY_LANE]  # other routers' events overtake them too
+            lanes = [lane for lane in lanes if lane is not queries]  # other routers' events overtake them too
             awaits_share = False
         held_back = not room or awaits_share
         was_cut_short = held_back or routed == room
-        if not any(lane.has_backlog or lane.is_full or (was_cut_short and len(lane.rows)) for lane in lanes):
+        ready = lanes if was_cut_short else self._lanes[FIRST_SOURCE_LANE:]  # these have no predecessors
+        if not (
+            any(lane.has_backlog or lane.is_full for lane in lanes) or any(len(lane.rows) for lane in ready)
+        ):
             return None
         # Were it lower than the rows that it waits on, two routers could hold each other back for ever.
         return max(self._reached, self._backpressure.latest_due) if held_back else self._reached
@@ -221,7 +243,8 @@ class Router:
 
     def _offsets_to_commit(self) -> list:
         note = {**self._backpressure.note(), "reached": self._reached, "streams": self._order.noted()}
+        notes = {0: note} | {each.lane: each.model_dump() for each in self._placed}
         return [
-            with_note(lane.topic, self._number, lane.offset, None if lane.number else note)
+            with_note(*self._partitions[lane.number], lane.offset, notes.get(lane.number))
             for lane in self._lanes
         ]

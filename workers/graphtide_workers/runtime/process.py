@@ -1,5 +1,6 @@
 """A worker as a child process, for the demo, tests and benchmarks."""
 
+import json
 import os
 import shutil
 import sys
@@ -69,7 +70,10 @@ class WorkerProcess:
 def variables_for(settings: Settings) -> dict[str, str]:
     """What gives a child exactly these settings. Secrets go this way, as anyone can read a command line."""
     variables = {name: "" for name in os.environ if name.startswith(VARIABLE_PREFIX)}
-    variables |= {VARIABLE_PREFIX + name.upper(): text for name, text in _flattened(settings.model_dump())}
+    values = settings.model_dump(exclude={"sources"})
+    if settings.sources:  # a column that is not given differs from one that is given its default
+        values["sources"] = json.dumps([each.model_dump(exclude_unset=True) for each in settings.sources])
+    variables |= {VARIABLE_PREFIX + name.upper(): text for name, text in _flattened(values)}
     return variables | {FILE_VARIABLE: os.devnull}
 
 

@@ -32,7 +32,7 @@ _REFUSALS = {
 
 log = logging.getLogger(__name__)
 
-OpenFeed = Callable[[str, int], Feed]  # from a topic and an offset
+OpenFeed = Callable[[str, int, int], Feed]  # from a topic, a partition and an offset
 
 
 class Job(Protocol):
@@ -55,7 +55,6 @@ class Task(Thread):
     ) -> None:
         super().__init__(name=f"{name} {partition}", daemon=True)
         self.failure: BaseException | None = None
-        self._partition = partition
         self._open_job = open_job
         self._status = status
         self._all_feeds = feeds
@@ -116,7 +115,7 @@ class Task(Thread):
         if all(feed.heard > time.time() - _FED_SECONDS or not feed.has_room for feed in self._feeds.values()):
             self._status.fed = time.monotonic()
 
-    def _open_feed(self, topic: str, offset: int) -> Feed:
-        key = (topic, self._partition)
+    def _open_feed(self, topic: str, partition: int, offset: int) -> Feed:
+        key = (topic, partition)
         self._feeds[key] = self._all_feeds[key] = Feed(offset, self._arrival)
         return self._feeds[key]

@@ -85,7 +85,7 @@ class ShardJob:
         self._state = restore_shard(pipeline, number, snapshot)
         self._announced = self._state.model_version
         self._sized_at = 0.0
-        self._feed = open_feed(pipeline.inbox, self._position)
+        self._feed = open_feed(pipeline.inbox, number, self._position)
         self._saver = Saver(snapshots, pipeline.settings.worker.snapshot_seconds, status)
 
     def step(self) -> float:
@@ -182,7 +182,8 @@ class ShardJob:
             values += fit_predictions(predictions, framing, limits[topic])
         sends = [_Send(topic, keys, values)]
         for router, row, reason in output.refusals:
-            topic, letter = settings.topics.dead_letters, dead_letter(row, settings, router, reason)
+            topic = settings.topics.dead_letters
+            letter = dead_letter(row, self._pipeline.partition_of(router, row["lane"][0].as_py()), reason)
             sends.append(_Send(topic, [None], [fit_letter(letter, framing, limits[topic])]))
         return sends
 
