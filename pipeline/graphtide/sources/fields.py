@@ -1,12 +1,15 @@
 """Records as named columns. What a cell becomes depends on that cell alone, never on its neighbours."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from itertools import chain
 from typing import Any, NamedTuple
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic_core import to_json
 
 from graphtide.files.formats import nested_title
@@ -16,6 +19,7 @@ from graphtide.sources.records import Record
 KAFKA_TIME = "kafka_time"  # a field that every record has: its timestamp in Kafka
 NUMBERS = {int, float, Decimal}
 
+_EMPTY = pa.scalar("")
 _MOST_CELLS = 1 << 16  # beyond this, records that share few of their fields are taken in smaller groups
 _MOST_CELLS_A_VALUE = 16
 
@@ -29,18 +33,22 @@ class Field(NamedTuple):
     types: set[type]  # of the other cells
 
     def text(self) -> pl.Series:
+        return pl.Series(self.arrow_text())
+
+    def arrow_text(self) -> pa.Array:
         """Trimmed, and null if empty, as a file's cells are."""
         if self.types == {int} and (whole := _integers(self.cells)) is not None:
-            return whole.cast(pl.String)
+            return whole.cast(pa.string())
         cells = self.cells if self.types <= {str} else list(map(_text, self.cells))
-        text = pl.Series(cells, dtype=pl.String).str.strip_chars()
-        is_empty = text == ""
-        return text.set(is_empty.fill_null(False), None) if is_empty.any() else text
+        text = pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
+        is_empty = pc.equal(text, _EMPTY)
+        return pc.if_else(is_empty, None, text) if is_empty.true_count else text
 
     def numbers(self) -> pl.Series:
         """For a field of nothing else."""
-        if self.types <= {float}:
-            return pl.Series(self.cells, dtype=pl.Float64).fill_nan(None)
+        if Decimal not in self.types:
+            with suppress(pa.ArrowInvalid, OverflowError):  # for an integer that no float equals
+                return pl.Series(pa.array(self.cells, pa.float64(), from_pandas=True))  # NaN becomes null
         return self.text().cast(pl.Float64).fill_nan(None)
 
     def lists(self, separator: str | None) -> pl.Series:
@@ -65,7 +73,7 @@ class Field(NamedTuple):
         if self.types == {bool}:
             return pl.Series(self.cells, dtype=pl.Boolean)
         if self.types == {int} and (whole := _integers(self.cells)) is not None:
-            return whole
+            return pl.Series(whole)
         if self.types <= NUMBERS and self.types != {int}:
             return self.numbers()
         if list not in self.types:
@@ -106,10 +114,10 @@ def _opened(records: Sequence[Record], parent: str | None) -> Iterator[tuple[str
             yield title, field
 
 
-def _integers(cells: list[Any]) -> pl.Series | None:
+def _integers(cells: list[Any]) -> pa.Array | None:
     try:
-        return pl.Series(cells, dtype=pl.Int64)
-    except (OverflowError, TypeError):
+        return pa.array(cells, pa.int64())
+    except OverflowError:
         return None
 
 

@@ -5,11 +5,13 @@ is the time and in what unit. Here the mapping or the single record does, so tha
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphtide.config.ontology import Columns, Ontology
 from graphtide.config.source_topics import SourceSettings
@@ -32,6 +34,7 @@ from graphtide_schemas.validation import MAX_ATTRIBUTES, Sifted, refusals
 _NO_SEPARATOR = "\0"
 _WHOLE_NUMBER = r"^(-?\d+)\.0$"
 _NO_EMPTY_LISTS = pl.when(pl.col("ids").list.len() > 0).then("ids")
+_PLAIN_ISO = r"^[12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?"
 _NO_STAMP = -1  # as Kafka has it
 _MOST_FIELDS = 2 * MAX_ATTRIBUTES
 
@@ -153,10 +156,10 @@ class _Batch:
             piece = pl.element().str.strip_chars().str.replace(_WHOLE_NUMBER, "$1")
             lists = field.lists(self.ontology.columns.list_separator).list.eval(piece.filter(piece != ""))
             return self.add(title, lists.to_frame("ids").select(_NO_EMPTY_LISTS).to_series())
-        text = field.text()
-        if text.str.ends_with(".0").any():
-            text = text.str.replace(_WHOLE_NUMBER, "$1")
-        return self.add(title, text)
+        text = field.arrow_text()
+        if pc.ends_with(text, ".0").true_count:
+            text = pc.replace_substring_regex(text, _WHOLE_NUMBER, r"\1")
+        return self.add(title, pl.Series(text))
 
     def add_time(self, given: str | None) -> str:
         """Unless it is given, it is under a usual name, or else Kafka's."""
@@ -290,7 +293,7 @@ def _undeclared(name: str, field: Field) -> list[Cells]:
         vectors = Field([cell if cell and is_numbers(cell) else None for cell in field.cells], {list})
         found["vector"] = arrow(vectors.lists(None).cast(pl.List(pl.Float32)))
     if others := field.types - NUMBERS - {bool, list}:
-        found["text"] = arrow(field.only(others).text())
+        found["text"] = field.only(others).arrow_text()
     return [Cells(sort, values, {"name": name}) for sort, values in found.items()]
 
 
@@ -299,6 +302,8 @@ def _times(table: RecordTable, column: str, columns: Columns, clock: str | None)
     if columns.time_format:
         return read_times(table, column, columns, clock)
     cells = table.frame[column]
+    if not clock and (times := _plain_iso(arrow(cells), columns)) is not None:
+        return times
     numbers = cells.cast(pl.Float64, strict=False).abs().to_numpy()
     is_date = np.isnan(numbers)
     if is_date.any():
@@ -314,6 +319,16 @@ def _times(table: RecordTable, column: str, columns: Columns, clock: str | None)
         some = table if len(rows) == len(cells) else table.take(rows)
         times[rows] = read_times(some, column, columns.model_copy(update={"time_unit": unit}), clock)
     return times
+
+
+def _plain_iso(text: pa.Array, columns: Columns) -> np.ndarray | None:
+    """The commonest times, many times faster. None unless all are so."""
+    for ending, zone in ((r"(Z|[+-]\d\d:\d\d)$", "UTC"), ("$", None)):
+        is_plain = pc.match_substring_regex(text, _PLAIN_ISO + ending).true_count == len(text)
+        if is_plain and (zone or columns.time_zone == "UTC"):
+            with suppress(pa.ArrowInvalid):  # such as 30 February
+                return text.cast(pa.timestamp("us", zone)).cast(pa.int64()).to_numpy()
+    return None
 
 
 def _folded(name: str) -> str:
