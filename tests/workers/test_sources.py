@@ -30,6 +30,10 @@ START = datetime(2026, 3, 1, tzinfo=UTC)
 CROOKED_SHOP = "s3"
 
 
+def ordered_producer(settings):
+    return Producer(settings.kafka.confluent_config() | {"enable.idempotence": True})
+
+
 class Shop:
     """Its payments, and an hour later the chargebacks of one crooked shop's."""
 
@@ -40,7 +44,7 @@ class Shop:
         self.shops = {}
         self.written = Counter()
         self._random = random.Random(0)
-        self._producer = Producer(settings.kafka.confluent_config())
+        self._producer = ordered_producer(settings)
         create_topics(settings, [Topic(self.payments, self.partitions), Topic(self.chargebacks, 2)])
 
     def write(self, topic, record, partition=0):
@@ -65,7 +69,7 @@ class Shop:
         self.partitions += 1
         admin = AdminClient(settings.kafka.confluent_config())
         admin.create_partitions([NewPartitions(self.payments, self.partitions)])[self.payments].result()
-        self._producer = Producer(settings.kafka.confluent_config())
+        self._producer = ordered_producer(settings)
 
 
 def assert_each_once(settings, shop):

@@ -131,6 +131,10 @@ def _spelled_out(source: SourceSettings, table: RecordTable, ontology: Ontology)
     columns |= {part: name for part, name in named_columns(table, ontology.columns).items() if name}
     if not ontology.columns.roles and not {"source", "target"} <= columns.keys():
         columns["roles"] = mapping.roles
+    roles = {name: role for each in ontology.interactions.values() for name, role in each.roles.items()}
+    for name, column in mapping.roles.items():
+        if name in roles and not roles[name].many and ontology.is_transient(roles[name].type):
+            columns.setdefault("event_id", column)  # it comes in one event only, so it names that event
     return SourceSettings(topic=source.topic, format=source.format, columns=columns)
 
 
