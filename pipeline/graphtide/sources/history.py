@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from graphtide.config.ontology import Ontology
+from graphtide.config.ontology import Columns, Ontology
 from graphtide.config.settings import Settings
 from graphtide.config.source_topics import SourceSettings
 from graphtide.files import EventFile, FileError, limits, read_events
@@ -94,7 +94,7 @@ def read_topics(
     sizes = [len(each.lines) for each in tables]
     while True:
         try:
-            more = {"labels": tables[1]} if labels else {}
+            more: dict[str, Any] = {"labels": tables[1]} if labels else {}
             read = read_events(tables[0], ontology, roles=roles, guess=guess, **flags | more)
             break
         except BadRows as bad:
@@ -106,7 +106,7 @@ def read_topics(
             notes.append(f"Left out {len(bad.causes):,} record(s), such as: {bad}")
     if read.ontology.columns.roles.get(EVENT) == MADE_ID:
         raise FileError(f"{tables[0].name}: labels of single events need their ids. Give --event-id.")
-    read.notes[:0] = notes
+    read.notes = [*notes, *read.notes]
     sources = [_spelled_out(events.source, tables[0], read.ontology)]
     if labels:
         sources.append(_labels_spelled_out(labels.source, tables[1], read.ontology))
@@ -135,11 +135,11 @@ def _spelled_out(source: SourceSettings, table: RecordTable, ontology: Ontology)
     for name, column in mapping.roles.items():
         if name in roles and not roles[name].many and ontology.is_transient(roles[name].type):
             columns.setdefault("event_id", column)  # it comes in one event only, so it names that event
-    return SourceSettings(topic=source.topic, format=source.format, columns=columns)
+    return SourceSettings(topic=source.topic, format=source.format, columns=Columns(**columns))
 
 
 def _labels_spelled_out(source: SourceSettings, table: RecordTable, ontology: Ontology) -> SourceSettings:
     labels = file_labels(table, ontology)
     found = (labels.entity_column, labels.label_column, labels.time_column)
-    columns = {part: name for part, name in zip(_LABEL_PARTS, found, strict=True) if name}
-    return SourceSettings(topic=source.topic, format=source.format, labels=True, columns=columns)
+    columns: dict[str, Any] = {part: name for part, name in zip(_LABEL_PARTS, found, strict=True) if name}
+    return SourceSettings(topic=source.topic, format=source.format, labels=True, columns=Columns(**columns))
