@@ -6,7 +6,6 @@ from typing import NoReturn
 from graphtide.config.ontology import Ontology
 from graphtide.config.settings import Settings
 from graphtide.model import Model
-from graphtide.sources.reader import SourceReader
 from graphtide.sources.records import Parser
 from graphtide.store import Store
 from graphtide.store.deployments import Deployment
@@ -14,7 +13,7 @@ from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.control.generations import check_database, is_behind_kafka, replace_inbox
 from graphtide_workers.control.ontologies import contradictions, with_declared, with_model
 from graphtide_workers.control.pipeline import Pipeline
-from graphtide_workers.control.sources import with_sources
+from graphtide_workers.control.sources import source_reader, with_sources
 from graphtide_workers.kafka.topics import Inputs, describe_sources, prepare_inbox, prepare_inputs
 
 log = logging.getLogger(__name__)
@@ -57,7 +56,7 @@ def check_sources(settings: Settings, ontology: Ontology) -> None:
     """Before any of their records is refused for a fault of the settings."""
     for source in settings.sources:
         Parser(settings, source.format)
-        SourceReader(source, ontology)
+        source_reader(source, ontology)
 
 
 def place_new_partitions(pipeline: Pipeline) -> None:

@@ -3,13 +3,25 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
+from typing import TYPE_CHECKING
 
+from graphtide.config.ontology import Ontology
 from graphtide.config.settings import Settings
+from graphtide.config.source_topics import SourceSettings
 from graphtide.store.deployments import Deployment, SourceLane
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.inbox.lanes import FIRST_SOURCE_LANE, LANES
 from graphtide_workers.kafka.offsets import Offsets
 from graphtide_workers.kafka.topics import MAX_ROUTERS, SourceTopic
+
+if TYPE_CHECKING:
+    from graphtide.sources.reader import SourceReader
+
+
+def source_reader(source: SourceSettings, ontology: Ontology) -> "SourceReader":
+    from graphtide.sources.reader import SourceReader  # it loads polars, which a worker needs only for this
+
+    return SourceReader(source, ontology)
 
 
 def with_sources(deployment: Deployment, topics: Sequence[SourceTopic], routers: int) -> Deployment:

@@ -8,11 +8,11 @@ import numpy as np
 from graphtide.config.ontology import Ontology
 from graphtide.config.settings import Settings
 from graphtide.config.source_topics import SourceSettings
-from graphtide.sources.reader import SourceReader
 from graphtide.sources.records import Parser
 from graphtide_schemas.columns import EVENTS
 from graphtide_schemas.event_columns import Part, in_order
 from graphtide_schemas.validation import Sifted
+from graphtide_workers.control.sources import source_reader
 from graphtide_workers.kafka.feed import Fetch
 from graphtide_workers.router.lane import BLOCK_ROWS, Lane
 from graphtide_workers.runtime.isolation import isolate
@@ -24,12 +24,12 @@ class Source:
     ) -> None:
         self._lanes = lanes
         self._parser = Parser(settings, source.format)
-        self._reader = SourceReader(source, ontology)
+        self._reader = source_reader(source, ontology)
 
     def fill(self, ontology: Ontology) -> None:
         """Decode what has been fetched, for the lanes that are not full."""
         if ontology is not self._reader.ontology and ontology != self._reader.ontology:
-            self._reader = SourceReader(self._reader.source, ontology)
+            self._reader = source_reader(self._reader.source, ontology)
         taken: list[tuple[Lane, Fetch]] = []
         for lane in self._lanes:
             if not lane.is_full and (fetch := lane.feed.take()):
