@@ -15,6 +15,8 @@ from graphtide import GraphtideError
 from graphtide.client.connection import Topic, create_topics
 from graphtide.client.dead_letters import read_dead_letters
 from graphtide.config.settings import load_settings
+from graphtide.engine import Engine
+from graphtide.files import read_events
 from graphtide.model import Model
 from graphtide.store import Store
 from graphtide_schemas.codec import decode
@@ -24,7 +26,7 @@ from graphtide_workers.kafka.needs import needed_rights
 from graphtide_workers.operations.reshard import reshard
 from tests.support.examples import code_blocks, run_command
 from tests.support.topics import read_messages
-from tests.support.workers import drain, read_predictions, running, wait_for
+from tests.support.workers import assert_served_as, drain, read_predictions, running, wait_for
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 CROOKED_SHOP = "s3"
@@ -43,6 +45,7 @@ class Shop:
         self.partitions = 5
         self.shops = {}
         self.written = Counter()
+        self._good = {self.payments: [], self.chargebacks: []}
         self._random = random.Random(0)
         self._producer = ordered_producer(settings)
         create_topics(settings, [Topic(self.payments, self.partitions), Topic(self.chargebacks, 2)])
@@ -51,19 +54,28 @@ class Shop:
         value = record if isinstance(record, bytes) else json.dumps(record).encode()
         self._producer.produce(topic, value, partition=partition)
         self.written[topic] += 1
+        return value
 
-    def pay(self, count, **more):
+    def pay(self, count):
         for number in range(len(self.shops), len(self.shops) + count):
             time = START + timedelta(minutes=number)
             shop = self.shops[f"p{number}"] = f"s{self._random.randrange(10)}"
             card = {"id": f"c{self._random.randrange(40)}", "country": self._random.choice(["FR", "DE"])}
             amount = round(self._random.uniform(1, 90), 2)
             record = {"id": f"p{number}", "paid_at": time.isoformat(), "card": card, "shop": shop}
-            self.write(self.payments, record | {"amount": amount} | more, number % self.partitions)
+            value = self.write(self.payments, record | {"amount": amount}, number % self.partitions)
+            self._good[self.payments].append(value)
             if shop == CROOKED_SHOP:
-                filed = (time + timedelta(hours=1)).isoformat()
-                self.write(self.chargebacks, {"payment": f"p{number}", "filed_at": filed}, number % 2)
+                filed = (time + timedelta(hours=1, seconds=30)).isoformat()
+                value = self.write(self.chargebacks, {"payment": f"p{number}", "filed_at": filed}, number % 2)
+                self._good[self.chargebacks].append(value)
         assert self._producer.flush(30) == 0
+
+    def as_files(self, ontology):
+        for topic, values in self._good.items():
+            Path(f"{topic}.jsonl").write_bytes(b"\n".join(values))
+        labels = f"{self.chargebacks}.jsonl"
+        return read_events(f"{self.payments}.jsonl", ontology, labels, scoring=True, event_id="id")
 
     def add_partition(self, settings):
         self.partitions += 1
@@ -100,18 +112,16 @@ def test_two_topics_give_live_risks_and_each_record_counts_once(
     assert {each.operation for each in needed_rights(settings) if each.name == shop.payments} == {"Read"}
 
     caplog.clear()
-    with running(settings, Model.load("model.safetensors")) as worker:
+    model = Model.load("model.safetensors")
+    as_files = shop.as_files(model.ontology)
+    with running(settings, model) as worker:
         drain(worker)
+        served = read_predictions(settings)
         early_labels = [each for each in caplog.messages if "has not come" in each]
         shop.add_partition(settings)
         shop.pay(200)
         wait_for(worker, lambda: len(worker.pipeline.deployment.sources) == 8, "the new partition")
         drain(worker)
-    risks = {True: [], False: []}
-    for each in read_predictions(settings).to_pylist():
-        if int(each["event_id"][1:]) >= 1500:
-            risks[shop.shops[each["event_id"]] == CROOKED_SHOP].append(each["beliefs"][0]["risk"])
-    assert min(risks[True]) > max(risks[False])
     assert_each_once(settings, shop)
 
     shop.pay(50)
@@ -143,4 +153,6 @@ def test_two_topics_give_live_risks_and_each_record_counts_once(
     (replayed,) = read_messages(settings, settings.topics.interactions)
     assert decode(replayed.value()).event_id == "again"
     assert not early_labels
+    assert all(beliefs[0]["risk"] is not None for beliefs in served["beliefs"].to_pylist())
+    assert_served_as(served, Engine(model).process(as_files.slice(0, len(as_files))))
     assert {topic: len(read_messages(settings, topic)) for topic in shop.written} == shop.written
