@@ -1,12 +1,14 @@
 """The topics that the workers need, and what they need to know of them."""
 
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 from confluent_kafka import KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient
 
 from graphtide.client.connection import Topic, create_topics, public_topics
+from graphtide.client.reading import once_served
 from graphtide.config.settings import Settings, TopicSettings
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.kafka.limits import topic_setting
@@ -82,7 +84,8 @@ def generations(settings: Settings) -> list[int]:
     endings = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
     numbers = [int(ending) for ending in endings if ending.isdecimal()]
     with closing(Offsets(settings.kafka, settings.topics.named("offsets-0"))) as offsets:
-        return [number for number in numbers if offsets.end(inbox_topic(settings.topics, number), 0)]
+        inboxes = {number: inbox_topic(settings.topics, number) for number in numbers}
+        return [number for number, inbox in inboxes.items() if once_served(partial(offsets.end, inbox, 0))]
 
 
 def delete_inbox(settings: Settings, generation: int) -> None:
@@ -106,8 +109,12 @@ def _refuse_compacted(settings: Settings, *names: str) -> None:
 
 def _describe(settings: Settings, *names: str) -> list:
     admin = AdminClient(client_config(settings.kafka))
-    try:
+
+    def described() -> list:
         found = admin.describe_topics(TopicCollection(list(names)), request_timeout=PATIENCE_SECONDS)
         return [found[name].result() for name in names]
+
+    try:
+        return once_served(described)
     except KafkaException as error:
         raise GraphtideError(f"Cannot describe the topic {names[0]}: {error.args[0].str()}") from None
