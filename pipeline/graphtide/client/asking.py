@@ -3,7 +3,7 @@
 import threading
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,17 +11,17 @@ from graphtide.client.connection import as_settings, require_topics
 from graphtide.client.forking import PerProcess
 from graphtide.client.reading import Reader
 from graphtide.client.registry import framing_for
+from graphtide.client.scoring import NoAnswer as NoAnswer
+from graphtide.client.scoring import Scorer
 from graphtide.client.sending import Sender
 from graphtide.config.settings import Settings
 from graphtide_schemas.codec import decode, decode_query, encode
 from graphtide_schemas.errors import GraphtideError
+from graphtide_schemas.formats import BadRecord
 from graphtide_schemas.queries import Answer, Query
+from graphtide_schemas.records import Event, Prediction
 
 _CAUGHT_UP_SECONDS = 1  # after a shorter pause, reading past the predictions is quicker than skipping them
-
-
-class NoAnswer(GraphtideError, TimeoutError):
-    """No worker answered in time."""
 
 
 class QueryFailed(GraphtideError):
@@ -29,15 +29,22 @@ class QueryFailed(GraphtideError):
 
 
 class Client:
-    """Asks through the queries topic. Threads may share one, and take turns. It survives a fork."""
+    """Asks through the queries topic, and scores over HTTP. Threads may share one. It survives a fork."""
 
     def __init__(
-        self, settings: Settings | str | None = None, *, tuning: Mapping[str, Any] | None = None
+        self,
+        settings: Settings | str | None = None,
+        *,
+        url: str | None = None,
+        tuning: Mapping[str, Any] | None = None,
     ) -> None:
-        """`tuning` has more of librdkafka's properties for reading the answers."""
+        """`url` is any worker's, by default `web.host` and `web.port`. With it, only asking needs Kafka.
+
+        `tuning` has more of librdkafka's properties for reading the answers.
+        """
         settings = as_settings(settings)
-        require_topics(settings, settings.topics.queries)
-        self._line = PerProcess(lambda: _Line(settings, tuning))
+        self._line = PerProcess(lambda: _Line(settings, tuning), is_lazy=url is not None)
+        self._scorer = PerProcess(lambda: Scorer(settings.web, url), is_lazy=True)
 
     def __enter__(self) -> Self:
         return self
@@ -48,16 +55,35 @@ class Client:
     def close(self) -> None:
         if line := self._line.existing():
             line.close()
+        if scorer := self._scorer.existing():
+            scorer.close()
 
     def ask(self, query: Query, timeout: float = 30) -> Answer:
         """The answer, from the graph as the workers have it when the query reaches them."""
-        return self._line.get().ask(query, timeout)
+        (answer,) = self.ask_all([query], timeout)
+        if answer.error is not None:
+            raise QueryFailed(answer.error)
+        return answer
+
+    def ask_all(self, queries: Sequence[Query], timeout: float = 30) -> list[Answer]:
+        """Sends them together. The answers are in the same order, and one that failed has an `error`."""
+        return self._line.get().ask(queries, timeout)
+
+    def score(
+        self, event: Event | Mapping[str, Any], source: str | None = None, timeout: float = 5
+    ) -> Prediction:
+        """The prediction that the event would get now. It is not published, and changes no state.
+
+        With `source`, the name of a source's topic, `event` is a dict in the shape of that topic's records.
+        """
+        return self._scorer.get().score(event, source, timeout)
 
 
 class _Line:
     """One process's connections."""
 
     def __init__(self, settings: Settings, tuning: Mapping[str, Any] | None) -> None:
+        require_topics(settings, settings.topics.queries)
         self._settings = settings
         self._framing = framing_for(settings)
         self._reader = Reader(settings, settings.topics.predictions, latest=True, tuning=tuning)
@@ -69,31 +95,35 @@ class _Line:
         self._reader.close()
         self._sender.close()
 
-    def ask(self, query: Query, timeout: float) -> Answer:
+    def ask(self, queries: Sequence[Query], timeout: float) -> list[Answer]:
         deadline = time.monotonic() + timeout
-        query = replace(query, query_id=query.query_id or uuid.uuid4().hex)
-        value = encode(query, self._framing)
-        decode_query(value, self._framing)  # refuses here what the workers would dead-letter
+        queries = [replace(query, query_id=query.query_id or uuid.uuid4().hex) for query in queries]
+        values = {query.query_id.encode(): encode(query, self._framing) for query in queries}
+        if len(values) < len(queries):
+            raise BadRecord("two of the queries have the same query_id")
+        for value in values.values():
+            decode_query(value, self._framing)  # refuses here what the workers would dead-letter
         with self._lock:
             if time.monotonic() - self._read_until > _CAUGHT_UP_SECONDS:
                 self._reader.skip_to_end(timeout)
-            key = query.query_id.encode()
-            self._sender.send(self._settings.topics.queries, key, [value])
-            answer = self._await(key, deadline)
+            for key, value in values.items():
+                self._sender.send(self._settings.topics.queries, key, [value])
+            answers = self._await(set(values), deadline)
             self._read_until = time.monotonic()
-        if answer is None:
+        if len(answers) < len(queries):
             raise NoAnswer(f"No answer within {timeout:g} s. Is `graphtide worker` running, and caught up?")
-        if answer.error is not None:
-            raise QueryFailed(answer.error)
-        return answer
+        return [answers[key] for key in values]
 
-    def _await(self, key: bytes, deadline: float) -> Answer | None:
+    def _await(self, keys: set[bytes], deadline: float) -> dict[bytes | None, Answer]:
+        answers: dict[bytes | None, Answer] = {}
         while (left := deadline - time.monotonic()) > 0:
             for message in self._reader.fetch(left):
-                if message.key() == key:
+                if message.key() in keys:
                     record = decode(message.value(), self._framing)
                     if isinstance(record, Answer):
-                        return record
+                        answers.setdefault(message.key(), record)
+            if len(answers) == len(keys):
+                break
             self._sender.poll()
             self._sender.raise_failures()
-        return None
+        return answers

@@ -13,11 +13,11 @@ _holders: weakref.WeakSet["PerProcess[Any]"] = weakref.WeakSet()
 
 
 class PerProcess(Generic[Value]):
-    """A value that is made now, and again by each forked process that comes to use it."""
+    """A value that is made now or at its first use, and again by each forked process that comes to use it."""
 
-    def __init__(self, make: Callable[[], Value]) -> None:
+    def __init__(self, make: Callable[[], Value], is_lazy: bool = False) -> None:
         self._make = make
-        self._values = {os.getpid(): make()}
+        self._values = {} if is_lazy else {os.getpid(): make()}
         self._locks: dict[int, threading.Lock] = {}
         _holders.add(self)
 

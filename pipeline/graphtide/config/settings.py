@@ -66,11 +66,13 @@ class RegistrySettings(Section):
 
 
 class WebSettings(Section):
-    """Health checks, metrics and the dashboard."""
+    """Health checks, metrics, the dashboard and the HTTP API."""
 
     host: str = "127.0.0.1"
     port: int = Field(default=6066, ge=0, le=65535)
     token: SecretStr | None = None
+    # Where the other workers reach this one. None: `host` or, if that is every address, this machine's own.
+    advertise: str | None = Field(default=None, pattern=r"^https?://[^@/?#\s]+$")
 
 
 class WorkerSettings(Section):

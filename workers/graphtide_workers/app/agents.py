@@ -15,10 +15,10 @@ from graphtide_workers.kafka.faust_driver import BatchApp, never_create_topics
 from graphtide_workers.kafka.feed import Delivery, Feeds
 
 
-def build_app(pipeline: Pipeline, feeds: Feeds) -> BatchApp:
+def build_app(pipeline: Pipeline, feeds: Feeds, url: str | None = None) -> BatchApp:
     inputs = pipeline.settings.topics.inputs
     sources = [source.topic for source in pipeline.settings.sources]
-    assignor = StickyAssignor(inputs, pipeline.inbox, lambda: source_partitions(pipeline))
+    assignor = StickyAssignor(inputs, pipeline.inbox, lambda: source_partitions(pipeline), url)
     if sources:
         never_create_topics()
     app = BatchApp(pipeline.named("workers"), pipeline.settings.kafka, feeds, assignor)

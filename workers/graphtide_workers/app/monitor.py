@@ -16,6 +16,7 @@ from graphtide_workers.control.progress import Lag
 from graphtide_workers.monitoring.dead_letters import DeadLetterCount
 from graphtide_workers.monitoring.metrics import Metrics, Readings
 from graphtide_workers.runtime.status import WorkerStatus
+from graphtide_workers.web.decisions import Decisions
 from graphtide_workers.web.server import WebServer
 
 DIGEST_SECONDS = 1.0
@@ -32,13 +33,17 @@ class Monitor:
         status: WorkerStatus,
         read_lag: Callable[[], Lag],
         pipeline: Pipeline | None = None,
+        decisions: Decisions | None = None,
     ) -> None:
-        """With `pipeline`, the dashboard knows its ontology and counts its dead letters."""
+        """With `pipeline`, the dashboard knows its ontology and counts its dead letters.
+
+        With `decisions`, the HTTP API is served too.
+        """
         self._pipeline = pipeline
-        self._dead_letters = pipeline and DeadLetterCount(pipeline)
+        self._dead_letters = DeadLetterCount(pipeline) if pipeline else None
         self.readings = Readings(status)
         self._metrics = Metrics(self.readings)
-        self._server = WebServer(settings, self.readings, self._metrics.registry, self._ontology)
+        self._server = WebServer(settings, self.readings, self._metrics.registry, self._ontology, decisions)
         self._read_lag = read_lag
         self._stopping = Event()
         self._threads = [
@@ -53,6 +58,10 @@ class Monitor:
     @property
     def url(self) -> str:
         return self._server.url
+
+    @property
+    def advertised_url(self) -> str:
+        return self._server.advertised_url
 
     def __enter__(self) -> Self:
         self._server.start()
@@ -87,7 +96,7 @@ class Monitor:
 
     def _count_dead_letters(self) -> None:
         try:
-            self.readings.activity.dead_letters = self._dead_letters and self._dead_letters.read()
+            self.readings.activity.dead_letters = self._dead_letters.read() if self._dead_letters else None
         except _NO_WORD:
             self.readings.activity.dead_letters = None
 

@@ -16,7 +16,7 @@ from graphtide_schemas.codec import encode, encode_predictions
 from graphtide_schemas.formats import SINGLE_OBJECT
 from graphtide_schemas.records import Interaction
 from graphtide_workers.inbox.due import by_majority
-from graphtide_workers.inbox.messages import EARLIEST, ROWS, Block
+from graphtide_workers.inbox.messages import EARLIEST, ROWS, Block, events_of
 from graphtide_workers.kafka.feed import Feed, Fetch
 from graphtide_workers.router.lane import Lane
 from graphtide_workers.router.order import Order
@@ -45,6 +45,7 @@ def warm_up(model: Model, settings: Settings, shards: int) -> None:
     output = Output()
     replayed = new_state(0)
     replayed.apply([block], None)
+    replayed.engine.what_if(events_of(block.rows).slice(0, 1))
     snapshot = Snapshot(model.version, {}, replayed.snapshot())
     ShardState.restore(Shard(0, shards), snapshot, settings, lambda _: model)
     new_state(0).apply([block], output)

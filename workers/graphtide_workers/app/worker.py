@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from threading import Event
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import torch
@@ -49,6 +49,8 @@ class Worker:
         self.pipeline = join(settings, model)
         self.status = WorkerStatus(is_warming_up=True)
         self.on_commit: list[OnCommit] = []
+        self.url: str | None = None  # where the other workers reach its HTTP API. Set it before `run`.
+        self._app: BatchApp | None = None
         self._feeds: Feeds = {}
         self._tasks: dict[tuple[str, int], Task] = {}
         self._leaving: list[Task] = []
@@ -58,6 +60,17 @@ class Worker:
     def stop(self) -> None:
         """From any thread, or a signal handler."""
         self._stopping.set()
+
+    def job_of(self, shard: int) -> ShardJob | None:
+        """If this worker is serving that shard."""
+        task = self._tasks.get(("shard", shard))
+        return cast(ShardJob | None, task and task.job)
+
+    def url_of(self, shard: int) -> str | None:
+        """Of the other worker that has it."""
+        if self._app is None or ("shard", shard) in self._tasks:
+            return None
+        return self._app.sticky_assignor.shard_urls.get(shard)
 
     def run(self) -> None:
         """Raises what made it stop, if that was not `stop`."""
@@ -75,7 +88,7 @@ class Worker:
             gc.unfreeze()
 
     async def _serve(self) -> None:
-        app = build_app(self.pipeline, self._feeds)
+        app = self._app = build_app(self.pipeline, self._feeds, self.url)
         app.on_partitions_revoked.connect(self._on_revoked)
         app.on_partitions_assigned.connect(self._on_assigned)
         watchers = [asyncio.create_task(each) for each in (self._run_app(app), self._follow_store())]

@@ -37,6 +37,7 @@ def worker(
     from graphtide_workers.app.monitor import Monitor
     from graphtide_workers.app.worker import Worker
     from graphtide_workers.runtime.logs import log_to_stderr
+    from graphtide_workers.web.decisions import Decisions
 
     overrides = {"kafka.bootstrap": bootstrap, "worker.train": train, "shards": shards, "ontology": ontology}
     settings = prepare_models(config, overrides)
@@ -49,6 +50,10 @@ def worker(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    with Monitor(settings, running.status, running.pipeline.progress.lag, running.pipeline) as monitor:
+    decisions = Decisions(running.pipeline, running.job_of, running.url_of)
+    with Monitor(
+        settings, running.status, running.pipeline.progress.lag, running.pipeline, decisions
+    ) as monitor:
+        running.url = monitor.advertised_url
         running.on_commit.append(monitor.record)
         running.run()

@@ -8,7 +8,9 @@ from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, Cons
 
 Sources = list[tuple[str, int, int]]  # a topic, a partition, and the router that reads it
 
-_SOURCES = "its sources"  # no topic has this name
+# In what a member says of itself, beside the topics that it holds. No topic has such a name.
+_SOURCES = "its sources"
+_URL = "its url"
 
 
 def deal(count: int, held: Mapping[str, Iterable[int]]) -> dict[str, list[int]]:
@@ -40,18 +42,27 @@ class StickyAssignor:
 
     name = "graphtide-1"
 
-    def __init__(self, routed: tuple[str, ...], inbox: str, sources: Callable[[], Sources] = list) -> None:
+    def __init__(
+        self,
+        routed: tuple[str, ...],
+        inbox: str,
+        sources: Callable[[], Sources] = list,
+        url: str | None = None,
+    ) -> None:
         """Each member says which partitions of sources it would read, as their settings may differ."""
+        self.shard_urls: dict[int, str] = {}  # of the workers that gave theirs, as of the latest deal
+        self._url = url
         self._sources = sources
         self._families = [routed, (inbox,)]
         self._held: dict[str, list[int]] = {}
 
     def metadata(self, topics: Iterable[str]) -> Any:
-        wishes = {_SOURCES: sources} if (sources := self._sources()) else {}
+        wishes = {_SOURCES: self._sources(), _URL: self._url}
         return ConsumerProtocolMemberMetadata(0, sorted(topics), json.dumps(self._held | wishes).encode())
 
     def on_assignment(self, assignment: Any) -> None:
         self._held = dict(assignment.assignment)
+        self.shard_urls = dict(json.loads(assignment.user_data or b"[]"))
 
     def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
         held = {member: json.loads(metadata.user_data) for member, metadata in members.items()}
@@ -64,4 +75,14 @@ class StickyAssignor:
         for member, topics_of_member in assigned.items():
             _, routers = topics_of_member[0]
             topics_of_member += _read_by(routers, held[member].get(_SOURCES, []))
-        return {member: ConsumerProtocolMemberAssignment(0, assigned[member], b"") for member in members}
+        (inbox,) = self._families[-1]
+        urls = [
+            (shard, url)
+            for member in members
+            if (url := held[member].get(_URL))
+            for shard in dict(assigned[member])[inbox]
+        ]
+        directory = json.dumps(urls).encode()
+        return {
+            member: ConsumerProtocolMemberAssignment(0, assigned[member], directory) for member in members
+        }

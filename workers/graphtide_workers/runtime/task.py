@@ -55,6 +55,7 @@ class Task(Thread):
     ) -> None:
         super().__init__(name=f"{name} {partition}", daemon=True)
         self.failure: BaseException | None = None
+        self.job: Job | None = None  # while it is open
         self._open_job = open_job
         self._status = status
         self._all_feeds = feeds
@@ -97,7 +98,7 @@ class Task(Thread):
     def _serve(self) -> None:
         self._status.state = "opening"
         with self._status.computing():
-            job = self._open_job(self._open_feed)
+            job = self.job = self._open_job(self._open_feed)
         try:
             while not self._stopping.is_set():
                 self._arrival.clear()
@@ -106,8 +107,10 @@ class Task(Thread):
                 if pause and not self._stopping.is_set():
                     self._arrival.wait(pause)
         except BaseException:
+            self.job = None
             job.close(cleanly=False)
             raise
+        self.job = None
         job.close(cleanly=True)
 
     def _note_step(self) -> None:

@@ -25,6 +25,7 @@ from graphtide.config.options import Shard
 from graphtide.store.chunks import Arrays
 from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.codec import prediction_keys
+from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.control.deployment import lost_offset_error
 from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.inbox.messages import Switch, unpack
@@ -85,6 +86,8 @@ class ShardJob:
         self._state = restore_shard(pipeline, number, snapshot)
         self._announced = self._state.model_version
         self._sized_at = 0.0
+        self._is_whole = True  # false from a failure to apply, which may leave the state half changed
+        self._reading = Lock()  # keeps `what_if` away while the state is read outside _COMPUTING
         self._feed = open_feed(pipeline.inbox, number, self._position)
         self._saver = Saver(snapshots, pipeline.settings.worker.snapshot_seconds, status)
 
@@ -103,6 +106,13 @@ class ShardJob:
 
     def close(self, cleanly: bool) -> None:
         self._saver.close(self._snapshot_gradually if cleanly else None)
+
+    def what_if(self, events: pa.RecordBatch) -> pa.RecordBatch:
+        """From any thread: the predictions that they would get now. The state is left as it was."""
+        with self._reading, _COMPUTING:
+            if self._position < self._committed or not self._is_whole:
+                raise GraphtideError(f"Shard {self._number} is restoring its state. Try again.")
+            return self._state.engine.what_if(events)
 
     def _fetched(self) -> tuple[list[Any], int]:
         """Records, and the offset after them. The feed's size bounds a transaction."""
@@ -132,7 +142,9 @@ class ShardJob:
         is_careful = records[0].offset < self._careful_until or time.monotonic() < self._wary_until
         with self._status.computing(), _COMPUTING:
             started = time.perf_counter()
+            self._is_whole = False
             result = self._apply_with_copy(records) if is_careful else self._apply_at_risk(records, is_replay)
+            self._is_whole = True
             self._saver.add_work(time.perf_counter() - started)
         if self._state.model_version != before:
             self._announced = self._state.model_version
@@ -206,7 +218,8 @@ class ShardJob:
         self._note = note
 
     def _snapshot_gradually(self, seconds: float) -> Snapshot | None:
-        arrays = self._state.snapshot_gradually(seconds)
+        with self._reading:
+            arrays = self._state.snapshot_gradually(seconds)
         return self._snapshot(arrays) if arrays else None
 
     def _snapshot(self, arrays: Arrays) -> Snapshot:
@@ -228,4 +241,6 @@ class ShardJob:
         status.waiting, status.model_version = self._state.intake.waiting, self._state.model_version
         status.erased = self._state.erasing.obeyed
         if time.monotonic() > self._sized_at + _SIZES_SECONDS:
-            status.sizes, self._sized_at = self._state.engine.sizes(), time.monotonic()
+            with self._reading:
+                status.sizes = self._state.engine.sizes()
+            self._sized_at = time.monotonic()

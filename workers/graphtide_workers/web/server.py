@@ -5,6 +5,7 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from ipaddress import ip_address
 from pathlib import Path
 from threading import Thread
 
@@ -12,12 +13,15 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from pydantic_core import to_json
 
+from graphtide.client.scoring import http_url
 from graphtide.config.ontology import Ontology
 from graphtide.config.settings import Settings, WebSettings
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.formats import BadRecord
 from graphtide_workers.monitoring.metrics import Readings
 from graphtide_workers.web.access import HEADERS, check_access
+from graphtide_workers.web.api import Api
+from graphtide_workers.web.decisions import Decisions
 from graphtide_workers.web.entities import EntityPages
 from graphtide_workers.web.pages import overview
 
@@ -37,8 +41,11 @@ class WebServer:
         readings: Readings,
         registry: CollectorRegistry,
         ontology: Callable[[], Ontology],
+        decisions: Decisions | None,
     ) -> None:
         self.url = ""
+        self.advertised_url = ""
+        self._api = Api(settings, decisions) if decisions else None
         self._settings, self._readings, self._registry = settings.web, readings, registry
         self._entities = EntityPages(settings, readings.activity, ontology)
         self._asker = ThreadPoolExecutor(1, "dashboard")
@@ -50,7 +57,8 @@ class WebServer:
     def start(self) -> None:
         listener = _listen(self._settings)
         host, port = listener.getsockname()[:2]
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        self.url = http_url(host, port)
+        self.advertised_url = self._settings.advertise or http_url(_reachable(host), port)
         self._thread.start()
         asyncio.run_coroutine_threadsafe(self._serve(listener), self._loop).result()
         log.info("Dashboard, probes and metrics are at %s", self.url, extra={"url": self.url})
@@ -82,6 +90,8 @@ class WebServer:
         application.add_routes(
             [*(web.get(path, each) for path, each in routes.items()), web.static("/static", STATIC)]
         )
+        if self._api:
+            self._api.add_to(application)
         return application
 
     @web.middleware
@@ -130,6 +140,16 @@ def _listen(settings: WebSettings) -> socket.socket:
                 f"Cannot listen on web.host {settings.host}, web.port {settings.port}: {error.strerror}"
             ) from None
     return _listen(WebSettings(host=settings.host, port=0))
+
+
+def _reachable(host: str) -> str:
+    """A server that listens on every address is known to the others by its machine's."""
+    if not ip_address(host).is_unspecified:
+        return host
+    try:
+        return socket.gethostbyname(socket.gethostname())
+    except OSError:
+        return socket.gethostname()
 
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
