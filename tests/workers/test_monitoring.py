@@ -105,6 +105,22 @@ def test_the_engines_counts_of_wrong_times_are_exported():
     assert None not in found.values()
 
 
+def test_flagged_predictions_are_counted():
+    readings = Readings(WorkerStatus())
+    events = to_batch(
+        Interaction.between("a", "b", attributes={"new": 1.0} if at else {}, time=at) for at in range(4)
+    )
+    for _ in range(2):
+        readings.activity.record(Engine(Model.untrained()).process(events))
+        readings.activity.digest()
+    (entry,) = (each for each in CATALOGUE if each.name == "flagged_total")
+    assert dict(entry.read(readings)) == {
+        ("unknown_attribute",): 6,
+        ("unknown_entity",): 2,
+        ("warming_up",): 8,
+    }
+
+
 def test_the_manual_lists_every_metric():
     manual = (ROOT / "docs/monitoring.md").read_text()
     assert [entry.name for entry in CATALOGUE if f"`{entry.name}`" not in manual] == []

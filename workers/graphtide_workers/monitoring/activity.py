@@ -1,7 +1,7 @@
 """The recent past of this worker's shards. Committing only queues a batch; the work is done off that path."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,17 @@ TYPES_KEPT = 32
 SAMPLES_KEPT = 120
 RATE_SAMPLES = 5
 BATCHES_QUEUED = 4096
-READ_COLUMNS = ["time", "kind", "relation", "entities", "anomaly", "reasons", "next_partners", "next_time"]
+READ_COLUMNS = [
+    "time",
+    "kind",
+    "relation",
+    "entities",
+    "anomaly",
+    "reasons",
+    "next_partners",
+    "next_time",
+    "flags",
+]
 
 
 class Activity:
@@ -28,6 +38,7 @@ class Activity:
         self.accuracy = LiveAccuracy()
         self.alerts: list[dict[str, Any]] = []  # newest first
         self.alert_count = 0
+        self.flagged: Counter[str] = Counter()  # predictions, by flag
         self.started = time.time()
         self.types: frozenset[str] = frozenset()  # of the entities in predictions, declared or not
         self.dead_letters: int | None = None  # on the topic; None while Kafka does not say
@@ -52,6 +63,8 @@ class Activity:
             predictions = pa.concat_batches(batches)
             self.accuracy.observe(predictions)
             self._keep_alerts(predictions)
+            counts = predictions["flags"].flatten().value_counts().to_pylist()
+            self.flagged = self.flagged + Counter({each["values"]: each["counts"] for each in counts})
             if len(self.types) < TYPES_KEPT:
                 types = predictions["entities"].flatten().field("type").unique()
                 self.types |= set(types[:TYPES_KEPT].to_pylist())
@@ -73,7 +86,7 @@ class Activity:
     def _keep_alerts(self, predictions: pa.RecordBatch) -> None:
         rows = np.flatnonzero(predictions["anomaly"].to_numpy() >= ALERT_THRESHOLD)
         latest = (
-            predictions.drop_columns(["next_partners", "next_time"])
+            predictions.drop_columns(["next_partners", "next_time", "flags"])
             .take(rows[::-1][:ALERTS_KEPT])
             .to_pylist()
         )

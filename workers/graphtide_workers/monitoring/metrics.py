@@ -120,6 +120,12 @@ CATALOGUE = (
         lambda now: (((number, shard.model_version), 1) for number, shard in now.status.shards.items()),
     ),
     Entry(
+        "flagged_total",
+        "Predictions with a flag, such as missing_attribute or unknown_attribute.",
+        ("flag",),
+        lambda now: (((flag,), count) for flag, count in now.activity.flagged.items()),
+    ),
+    Entry(
         "live_accuracy",
         "The share of recent forecasts that came true.",
         ("measure",),
