@@ -2,14 +2,12 @@
 
 from contextlib import closing
 
-import pyarrow as pa
 import pytest
 from confluent_kafka.admin import AdminClient
 from typer.testing import CliRunner
 
 from graphtide import Client
 from graphtide.client.dead_letters import read_dead_letters
-from graphtide.config.options import Capacity, Outputs, Shard
 from graphtide.engine import Engine
 from graphtide.online import OnlineSettings
 from graphtide.store.tables import snapshots
@@ -58,11 +56,6 @@ def interrupt_at(*step):
 
 def with_shards(settings, shards):
     return settings.model_copy(update={"shards": shards})
-
-
-def resharded(engines, count):
-    shards = (Shard(index, count) for index in range(count))
-    return [Engine.resharded(world_model(), engines, Outputs(), Capacity(), shard) for shard in shards]
 
 
 def events_the_trainer_has_seen(settings):
@@ -162,10 +155,4 @@ def test_the_command_stops_the_workers_and_goes_on_when_kafka_has_dropped_everyt
     command("--allow-expired")
     with running(settings) as worker:
         drain(worker)
-    engine = Engine(world_model())
-    expected = [engine.process(events.slice(0, 300))]
-    (engine,) = resharded(resharded([engine], 2), 1)
-    expected.append(engine.process(events.slice(300, 100)))
-    (engine,) = resharded([engine], 1)
-    expected.append(engine.process(events.slice(400, 100)))
-    assert_served_as(read_predictions(settings), pa.concat_batches(expected))
+    assert_served_as(read_predictions(settings), Engine(world_model()).process(events.slice(0, 500)))

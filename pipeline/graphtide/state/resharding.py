@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphtide.config.options import Shard
-from graphtide.features.counters import DEGREE
+from graphtide.features.counters import ALIVE, DEGREE, LIVE
 from graphtide.features.graph import FIRST_ENTITY, ORIGIN, STRANGER, STREAM
 from graphtide.state import labels
 from graphtide.state.compaction import compact, relink
@@ -13,6 +13,7 @@ from graphtide.state.eviction import KEPT_SHARE, Farewell
 from graphtide.state.state import State
 from graphtide.tables.columns import Table
 from graphtide.tables.pairs import intern_pairs
+from graphtide.tables.records import EARLIER, LATEST
 from graphtide_schemas.errors import GraphtideError
 
 _ROWS_AT_ONCE = 65_536
@@ -35,10 +36,19 @@ def join(whole: State, parts: Sequence[State]) -> None:
             for name, (held, owned) in _held_and_owned(part, part is leader).items():
                 rows = np.flatnonzero(held & (owned == of_owners))
                 _copy_rows(part.tables[name], whole.tables[name], rows, renumbered[name], renumbered, shift)
-    whole.nodes["history"][STREAM, :, DEGREE] = np.count_nonzero(whole.alive())
-    whole.nodes["history"][ORIGIN, :, DEGREE] = np.count_nonzero(whole.live_edges())
+    _count_into_degree(whole, STREAM, whole.nodes, ALIVE)
+    _count_into_degree(whole, ORIGIN, whole.pairs, LIVE)
     relink(whole)
     whole.begin_epoch()
+
+
+def _count_into_degree(whole: State, node: int, table: Table, field: int) -> None:
+    """Each shard knew only its share of the live nodes and edges, as they are and before the latest time."""
+    values = table["history"][:, :, field]
+    is_recent = table["times"][:, LATEST] >= whole.nodes["times"][node, LATEST]
+    degrees = whole.nodes["history"][node, :, DEGREE]
+    degrees[LATEST] = np.count_nonzero(values[:, LATEST])
+    degrees[EARLIER] = np.count_nonzero(np.where(is_recent, values[:, EARLIER], values[:, LATEST]))
 
 
 def _enter(whole: State, part: State) -> dict[str, np.ndarray]:
@@ -121,8 +131,11 @@ def cut(state: State, farewell: Farewell) -> None:
     _check_fit("pairs", kept_pairs, capacity.pairs, shard)
 
     # Other mirrors fill the room that is left: first the counterparts of its own, then the latest active.
-    others = np.flatnonzero(entities["known"] & lasts & ~needed)
-    best_first = others[np.lexsort((entities["touched"][others], near[others]))[::-1]]
+    # Deleted nodes come last, and stay only because they hold places in rings.
+    others = np.flatnonzero((entities["touched"] != 0) & lasts & ~needed)
+    best_first = others[
+        np.lexsort((entities["touched"][others], near[others], entities["known"][others]))[::-1]
+    ]
     room = max(int(KEPT_SHARE * capacity.entities) - np.count_nonzero(needed & lasts), 0)
     needed[best_first[:room]] = True
     needed[:FIRST_ENTITY] = True

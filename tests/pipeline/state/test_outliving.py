@@ -1,5 +1,6 @@
 """The state outlives models and shard counts, forgets on request, and is copied without stopping."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -167,6 +168,10 @@ def test_splitting_and_joining_changes_no_answer():
                 assert (found.ranked, found.embedding) == (expected.ranked, expected.embedding)
     (one,) = engines
     assert all(one.sizes()[name] == whole.sizes()[name] for name in ("entities", "live_edges"))
+    later = to_batch(
+        [replace(each, time=each.time - RECORDS[0].time + RECORDS[-1].time + 1) for each in RECORDS[:300]]
+    )
+    np.testing.assert_allclose(*(each.process(later)["intensity"] for each in (one, whole)), rtol=1e-4)
 
 
 def test_shards_that_were_joined_and_split_again_carry_on_with_exact_counts():
