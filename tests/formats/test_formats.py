@@ -13,7 +13,7 @@ from tests.formats.samples import FOLDER, SHARD, _block, open_store, resume
 from tests.support.workers import world
 
 
-@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "format-3"])
 def test_what_a_release_stored_still_opens_and_gives_the_same_predictions(release, tmp_path):
     with zipfile.ZipFile(FOLDER / f"{release}.zip") as archive:
         archive.extractall(tmp_path)

@@ -8,7 +8,9 @@ from threading import Event
 import pytest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
+from graphtide_schemas.codec import encode
 from graphtide_schemas.formats import SINGLE_OBJECT
+from graphtide_schemas.records import Interaction
 from graphtide_workers.kafka import batches
 from graphtide_workers.kafka.feed import Delivery, Feed, LogExpired
 from graphtide_workers.router.lane import Lane
@@ -77,6 +79,18 @@ def test_a_record_too_large_to_hold_is_refused_alone_and_its_size_is_told(monkey
     assert (a.value, b.value, huge.offset, keyed.offset) == (b"a", b"b", 1, 3)
     assert len(huge.value) + huge.omitted_bytes == 20_000_000 and len(huge.value) < 2_000_000
     assert "more than" in huge.reason and "more than" in keyed.reason
+
+
+def test_a_declared_number_is_read_from_text_or_refused_alone():
+    amounts = ["900.00", "900,00", 5.0]
+    values = [encode(Interaction.between("a", "b", attributes={"amount": each}, time=1)) for each in amounts]
+    lane = Lane(1, "topic", feed_of([batch(0, [b"not avro", *values], "zstd")], 0, 4), SINGLE_OBJECT)
+    lane.declared_numbers = ("amount",)
+    lane.fill(0)
+    assert lane.rows["offset"].to_pylist() == [1, 3]
+    assert lane.rows["attributes"].flatten().field("number").to_pylist() == [900, 5]
+    _, refused = lane.advance(2)
+    assert (refused.offset, refused.value) == (2, values[1]) and "'900,00'" in refused.reason
 
 
 def test_a_header_whose_name_is_not_text_is_passed_over():
