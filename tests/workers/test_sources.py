@@ -153,6 +153,11 @@ def test_two_topics_give_live_risks_and_each_record_counts_once(
     (replayed,) = read_messages(settings, settings.topics.interactions)
     assert decode(replayed.value()).event_id == "again"
     assert not early_labels
-    assert all(beliefs[0]["risk"] is not None for beliefs in served["beliefs"].to_pylist())
+    (target,) = model.ontology.targets.values()
+    risks = {True: [], False: []}
+    for each in served.to_pylist()[-100:]:
+        (risk,) = (belief["risk"] for belief in each["beliefs"] if belief["type"] == target.entity)
+        risks[CROOKED_SHOP in {entity["id"] for entity in each["entities"]}].append(risk)
+    assert min(risks[True]) > max(risks[False])
     assert_served_as(served, Engine(model).process(as_files.slice(0, len(as_files))))
     assert {topic: len(read_messages(settings, topic)) for topic in shop.written} == shop.written
