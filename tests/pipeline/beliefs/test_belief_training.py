@@ -103,14 +103,27 @@ def test_a_shop_gets_the_risk_of_its_next_payment(payments):
             following[each.participants[1].id] = fraud[each.participants[2].id]
     risks = {shop: chance(engine, Entity("shop", shop), "fraud") for shop in following}
     assert roc_auc_score(list(following.values()), list(risks.values())) > 0.8
-    # A breach's first label is decisive. One among many says little, or even that the breach will soon end.
+    # A breach lasts 20 days, so near its end another label rightly foretells a genuine payment.
+    ending = {
+        each.participants[1].id
+        for each in past
+        if not isinstance(each, Label)
+        and fraud[each.participants[2].id]
+        and each.attributes["amount"] <= 200
+        and each.time < TEST_FROM - 15 * DAY
+    }
     toward_fraud = [
         cause.score if risk > 0.5 else -cause.score
         for shop, risk in risks.items()
         for cause in ask(engine, Entity("shop", shop)).causes
-        if cause.name == "labelled verdict = fraud"
+        if cause.name == "labelled verdict = fraud" and shop not in ending
     ]
-    assert max(toward_fraud) > 0.2 and min(toward_fraud) > -0.15
+    assert len(toward_fraud) > 100 and max(toward_fraud) > 0.2 and min(toward_fraud) > -0.12
+    # Together, fraud labels lower no shop's risk, whether or not its breach is ending.
+    engine.replay(
+        to_batch([replace(each, value=None) for each in past if getattr(each, "value", "") == "fraud"])
+    )
+    assert min(risk - chance(engine, Entity("shop", shop), "fraud") for shop, risk in risks.items()) > -0.05
 
 
 def test_a_risk_is_the_rare_class_and_its_first_reason_is_the_planted_cause(payments):

@@ -60,4 +60,4 @@ def test_users_text_stays_text_in_the_report():
     results.add(Measure(markup, Estimate(0.5, 0.4, 0.6, 9), {markup: 0.1}, markup))
     page = render_report(results, markup, markup)
     assert "<script" not in page
-    assert page.count("&lt;script&gt;") == 6
+    assert page.count("&lt;script&gt;") == 9
