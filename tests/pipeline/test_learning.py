@@ -253,7 +253,10 @@ def test_next_partners_include_those_never_met(engine):
 
 
 @pytest.mark.parametrize(
-    "question", sorted(set(Question) - {Question.BELIEF, Question.NEXT_NODE, Question.LIKELIEST_ITEMS})
+    "question",
+    sorted(
+        set(Question) - {Question.BELIEF, Question.RISKIEST, Question.NEXT_NODE, Question.LIKELIEST_ITEMS}
+    ),
 )
 def test_an_unknown_entity_gets_the_priors_and_no_query_changes_state(engine, question):
     before = engine.snapshot()
