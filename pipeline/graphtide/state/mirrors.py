@@ -127,9 +127,24 @@ def add_mirrors(state: State, names: pa.Array) -> np.ndarray:
 def _pack(state: State, nodes: np.ndarray) -> bytes:
     arrays = summarise(state, nodes, "")
     rings = arrays.pop(key_of("nodes", state.nodes.columns["ring"]))
+    # The history goes with its fields' names, so that a release with other fields can still read it.
+    arrays["history"] = arrays.pop(key_of("nodes", state.nodes.columns["history"]))
+    arrays["fields"] = pack_fields(NODE.names)
     named, places = np.unique(np.append(nodes, rings), return_inverse=True)
     arrays["places"] = places.astype(np.int32)  # among the names: the subjects', then their rings'
     return safetensors.numpy.save(arrays | pack_names("names", state.node_names(named)))
+
+
+def pack_fields(names: tuple[str, ...]) -> np.ndarray:
+    return np.frombuffer(" ".join(names).encode(), np.uint8)
+
+
+def _history_in(arrays: Arrays) -> np.ndarray:
+    fields = tuple(arrays["fields"].tobytes().decode().split())
+    if fields == NODE.names:
+        return arrays["history"]
+    theirs, ours = (Column("history", "float32", (names,)) for names in (fields, NODE.names))
+    return ours.carry(theirs, arrays["history"])
 
 
 def bundle(**parts: dict[int, bytes]) -> dict[int, bytes]:
@@ -163,9 +178,8 @@ class _News(NamedTuple):
 
 def absorb(state: State, arrays: Arrays) -> None:
     """Refreshes the mirrors that a summary of the graph names, creating those that are missing."""
-    times, history = (arrays.get(key_of("nodes", state.nodes.columns[name])) for name in ("times", "history"))
-    if times is None or history is None:
-        return
+    times = arrays[key_of("nodes", state.nodes.columns["times"])]
+    history = _history_in(arrays)
     names = read_names("names", arrays)
     subjects, counterparts = np.split(arrays["places"], [len(times)])
     nodes = add_mirrors(state, names.take(subjects))

@@ -144,9 +144,7 @@ def upgraded_summaries(state: State, part: str, arrays: Arrays) -> Arrays:
         return arrays
     upgraded = dict(arrays)
     if part != GROUP:
-        both_versions = arrays["history"][:, None].repeat(len(VERSIONS), axis=1)
-        history = _history(state.nodes.columns["history"], NODE_HISTORY[format_], both_versions)
-        upgraded["history"] = history[:, LATEST]
+        upgraded["fields"] = mirrors.pack_fields(NODE_HISTORY[format_])
     for table, column in mirrors.mirrored(state, GROUP if part == GROUP else ""):
         values = upgraded.get(column.name.removeprefix(PREFIX))
         if values is not None and values.shape[1:] == column.shape[column.is_versioned :]:
