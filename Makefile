@@ -5,13 +5,20 @@ BOUNDED := tests/pipeline/state tests/pipeline/events tests/pipeline/test_engine
 	tests/pipeline/beliefs/test_belief_labels.py tests/pipeline/beliefs/test_trees.py \
 	tests/workers/test_ordering.py tests/workers/test_resends.py
 
-.PHONY: demo quick bounds test faults upgrade lint install
+.PHONY: demo quick bounds test test-pipeline test-workers faults upgrade lint install
 
 demo: install
 	$(BIN)/graphtide demo
 
+# One half mostly computes and the other mostly waits for servers, so they run side by side.
 test: install
-	$(BIN)/pytest
+	$(MAKE) --jobs 2 --keep-going test-pipeline test-workers
+
+test-pipeline:
+	$(BIN)/pytest --quiet --ignore tests/workers -o cache_dir=.pytest_cache/pipeline
+
+test-workers:
+	$(BIN)/pytest --quiet tests/workers -o cache_dir=.pytest_cache/workers
 
 # What most changes to the state, the engine or the records can break. It needs no server.
 QUICK := tests/schemas tests/formats tests/pipeline/state tests/pipeline/test_engine.py
