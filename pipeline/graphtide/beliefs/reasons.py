@@ -132,6 +132,21 @@ class Explainer:
         readings[given, span] = usual
         if (number := self._number(span)) is not None:
             readings[:, [self._deviation_column(block, number) for block in self._blocks]] = 0
+            for block in self._blocks:
+                columns = block.first + self._marks_of(number)
+                readings[np.ix_(given, columns)] = self._usual[columns]
+
+    def _marks_of(self, number: int) -> np.ndarray:
+        """Where a profile has statistics of an event's own number. They include this event's value."""
+        rules = self._rules
+        if not self._is_transient:
+            return np.zeros(0, np.int64)
+        count = len(rules.numbers)
+        seats = FIXED_MARKS + MARKS_A_NUMBER * count + (1 + count) * np.arange(rules.places)
+        marks = np.append(
+            FIXED_MARKS + MARKS_A_NUMBER * number + np.arange(MARKS_A_NUMBER), seats + 1 + number
+        )
+        return np.concatenate([span * rules.marks + marks for span in (RECENTLY, EVER)])
 
     def _attribute_words(self, field: Field, span: slice, reading: np.ndarray) -> str:
         if field.sort == "vector":
@@ -191,7 +206,10 @@ class Explainer:
         return f"{count:,} {name} label{'s' * (count > 1)}{among} at {block.name}{latest}"
 
     def _usual_activity(self, block: _Block, readings: np.ndarray) -> None:
-        columns = slice(block.first, block.first + self._rules.profile)
+        of_attributes = [
+            mark for number in range(len(self._rules.numbers)) for mark in self._marks_of(number)
+        ]
+        columns = block.first + np.setdiff1d(np.arange(self._rules.profile), of_attributes)
         readings[:, columns] = self._usual[columns]
 
     def _activity_words(self, block: _Block, reading: np.ndarray) -> str:
