@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ from graphtide_schemas.queries import Answer, Query, Question
 # Events are walked in pieces that spread the cost of each call, but stay in the processor's cache.
 _MOST_EVENTS = 4096
 _MOST_CANDIDATES = 32_768
+_COLUMNS = PREDICTIONS.names
+_repeated = lru_cache(maxsize=16)(pa.repeat)
 _NO_PREDICTIONS = pa.RecordBatch.from_pylist([], PREDICTIONS)
 
 
@@ -125,8 +128,8 @@ class Engine:
         columns["beliefs"] = (
             stream.empty_lists("beliefs", len(rows)) if beliefs is None else beliefs.take(rows)
         )
-        columns["model_version"] = pa.repeat(self.model.version, len(rows))
-        return pa.RecordBatch.from_pydict(columns, PREDICTIONS)
+        columns["model_version"] = _repeated(self.model.version, len(rows))
+        return pa.RecordBatch.from_arrays([columns[name] for name in _COLUMNS], schema=PREDICTIONS)
 
     @torch.inference_mode()
     def _replay(self, batch: pa.RecordBatch) -> None:

@@ -1,5 +1,7 @@
 """The event model at work on a batch: walk the graph, update embeddings, and say what was seen."""
 
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 from torch import Tensor
@@ -44,8 +46,14 @@ _NOTHING = {
 }
 
 
+@lru_cache(maxsize=64)
 def empty_lists(column: str, count: int) -> pa.Array:
     return pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), _NOTHING[column])
+
+
+@lru_cache(maxsize=16)
+def _no_waits(count: int) -> pa.Array:
+    return pa.nulls(count, PREDICTIONS.field("next_time").type)
 
 
 def replay(network: Network, state: State, paths: Paths, admitted: Admitted) -> None:
@@ -89,7 +97,7 @@ def predict(
         "flags": _FLAG_LISTS.take(flags),
         "next_time": forecasts.next_times(network, table, seen, observed, times)
         if outputs.next_time
-        else pa.nulls(len(rows), PREDICTIONS.field("next_time").type),
+        else _no_waits(len(rows)),
         "next_partners": forecasts.next_partners(
             network, table, seen, observed, times, state, outputs.next_partners
         )
@@ -116,6 +124,8 @@ def _anomalies(network: Network, case: Case, reasons_above: float) -> dict[str, 
     contributions = network.calibration.contributions(case.evidence)
     anomaly = network.calibration.percentiles(contributions)
     alerts = (anomaly >= reasons_above).nonzero()[0].tolist()
+    if not alerts:
+        return {"anomaly": pa.array(anomaly), "reasons": empty_lists("reasons", len(anomaly))}
     reasons = [case.reasons(event, contributions[event], network.design.layout.encoding) for event in alerts]
     counts = np.zeros(len(anomaly), np.int32)
     counts[alerts] = [len(each) for each in reasons]
