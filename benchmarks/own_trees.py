@@ -8,10 +8,10 @@ from pathlib import Path
 
 import polars as pl
 from harness import DATA_SETS, parser, show
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import average_precision_score
 
 import graphtide
+from graphtide.evaluation.window_features import teams_trees
 
 TEST_FROM = DATA_SETS["cards"].test_from
 DELAY = timedelta(seconds=DATA_SETS["cards"].label_delay)
@@ -27,15 +27,7 @@ def payments(path: Path) -> pl.DataFrame:
 def trees_precision(table: pl.DataFrame, frame: pl.DataFrame) -> float:
     known = frame["time"].is_between(TEST_FROM - DELAY - WINDOW, TEST_FROM - DELAY, closed="left")
     tested = frame["time"] >= TEST_FROM
-    trees = HistGradientBoostingClassifier(
-        learning_rate=0.05,
-        max_iter=200,
-        max_leaf_nodes=15,
-        l2_regularization=5,
-        max_features=0.3,
-        early_stopping=False,
-        random_state=0,
-    )
+    trees = teams_trees(seed=0)
     trees.fit(table.filter(known).to_numpy(), frame["is_fraud"].filter(known))
     risks = trees.predict_proba(table.filter(tested).to_numpy())[:, 1]
     return average_precision_score(frame["is_fraud"].filter(tested), risks)

@@ -12,11 +12,12 @@ from graphtide.features.counters import ALIVE, DEGREE, RECEIVED, SENT
 from graphtide.features.graph import STREAM
 from graphtide.model import Model
 from graphtide.state import mirrors
-from graphtide.state.overhearing import ANNOUNCED_PER_SECOND, announced, overheard
+from graphtide.state.overhearing import ANNOUNCED_PER_SECOND, announced
 from graphtide.state.ownership import owners
 from graphtide.tables.arrow import entity_names
 from graphtide.tables.records import LATEST, TOTAL
 from graphtide.training import TrainingSettings, train
+from tests.support.shards import overheard
 from tests.support.streams import habitual_rows, rows_as_events
 
 SHARDS = 3

@@ -11,7 +11,6 @@ import pytest
 from graphtide.compiled.hashing import hashes
 from graphtide.config.options import Shard
 from graphtide.files import read_events
-from graphtide.state.overhearing import overheard
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.event_ids import with_event_ids
 from graphtide_schemas.ordering import partition_key
@@ -22,6 +21,7 @@ from graphtide_workers.inbox.intake import Intake
 from graphtide_workers.inbox.messages import ROWS, Block
 from graphtide_workers.inbox.resends.pages import Pages
 from graphtide_workers.inbox.resends.recent import HORIZON, Recent
+from tests.support.shards import overheard
 
 
 class Partition:

@@ -71,6 +71,18 @@ def window_features(events: pa.RecordBatch, transient: list[str], arrivals: Arri
     return table
 
 
+def teams_trees(seed: int) -> HistGradientBoostingClassifier:
+    return HistGradientBoostingClassifier(
+        learning_rate=0.05,
+        max_iter=200,
+        max_leaf_nodes=15,
+        l2_regularization=5,
+        max_features=0.3,
+        early_stopping=False,
+        random_state=seed,
+    )
+
+
 def risks(table: np.ndarray, taught: np.ndarray, is_risky: np.ndarray, asked: np.ndarray) -> np.ndarray:
     """The mean of three fits to the rows `taught`. Each takes a sample of a very common class."""
     columns = np.flatnonzero(~np.isnan(table[taught]).all(axis=0))
@@ -78,15 +90,7 @@ def risks(table: np.ndarray, taught: np.ndarray, is_risky: np.ndarray, asked: np
     found = np.zeros(len(asked))
     for seed in range(_SEEDS):
         drawn = np.random.default_rng(seed).random(len(taught)) < chance
-        trees = HistGradientBoostingClassifier(
-            learning_rate=0.05,
-            max_iter=200,
-            max_leaf_nodes=15,
-            l2_regularization=5,
-            max_features=0.3,
-            early_stopping=False,
-            random_state=seed,
-        )
+        trees = teams_trees(seed)
         trees.fit(table[np.ix_(taught[drawn], columns)], is_risky[drawn])
         found += trees.predict_proba(table[np.ix_(asked, columns)])[:, 1] / _SEEDS
     return found

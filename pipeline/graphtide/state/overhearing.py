@@ -8,8 +8,6 @@ to all shards, in order with their own. They move mirrors' counters and neighbou
 import numpy as np
 import pyarrow as pa
 
-from graphtide.config.options import Shard
-from graphtide.state.ownership import owners
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
 ANNOUNCED_PER_SECOND = 16
@@ -24,14 +22,3 @@ def announced(rows: pa.RecordBatch) -> np.ndarray:
     chosen = np.zeros(len(rows), bool)
     chosen[links] = np.arange(len(links)) - np.searchsorted(seconds, seconds) < ANNOUNCED_PER_SECOND
     return chosen
-
-
-def overheard(rows: pa.RecordBatch, shard: Shard) -> np.ndarray:
-    """Which rows reached this shard only by being announced."""
-    if shard.count == 1:
-        return np.zeros(len(rows), bool)
-    participants = rows["participants"]
-    members = participants.flatten()
-    is_own = owners(members.field("type"), members.field("id"), shard.count) == shard.index
-    concerned = np.bincount(participants.value_parent_indices().to_numpy()[is_own], minlength=len(rows)) > 0
-    return np.isin(rows["kind"], _KINDS) & ~concerned

@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from graphtide.tables.arrow import SEPARATOR, joined
+from graphtide.tables.arrow import joined
 from graphtide.tables.names import digests
 
-__all__ = ["SEPARATOR", "digests", "joined", "owners"]
+__all__ = ["digests", "owners"]
 
 
 def owners(types: pa.Array, ids: pa.Array, shards: int) -> np.ndarray:

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable
 import sqlalchemy as sql
 from pydantic import BaseModel
 
-from graphtide.state.ownership import SEPARATOR, digests
+from graphtide.state.ownership import digests
 from graphtide.store.database import Database
 from graphtide.store.tables import erasures
+from graphtide.tables.arrow import SEPARATOR
 from graphtide_schemas.kinds import MICROSECONDS, Entity
 
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from graphtide.state.ownership import digests, joined
+from graphtide.state.ownership import digests
 from graphtide.store.deployments import SourceLane
 from graphtide.store.erasures import Erasure
+from graphtide.tables.arrow import joined
 from graphtide_schemas.codec import decode_query
 from graphtide_schemas.kinds import Entity
 from graphtide_workers.inbox.lanes import LANES
