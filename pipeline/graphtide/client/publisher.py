@@ -14,6 +14,7 @@ from graphtide.client.forking import PerProcess
 from graphtide.client.registry import framing_for
 from graphtide.client.runs import Runs
 from graphtide.client.sending import DeliveryError, Sender
+from graphtide.client.verdicts import verdict_label
 from graphtide.config.settings import Settings
 from graphtide_schemas.codec import decode_events, encode_events
 from graphtide_schemas.columns import EVENTS
@@ -23,6 +24,7 @@ from graphtide_schemas.formats import GRAPH_EVENT, INTERACTION, LABEL, BadRecord
 from graphtide_schemas.headers import HISTORY_HEADER
 from graphtide_schemas.records import Event
 from graphtide_schemas.streams import new_publisher_stream
+from graphtide_schemas.times import Time
 from graphtide_schemas.validation import MAX_RECORD_BYTES, refusals, size_refusal
 
 _GATHER_RECORDS = 2048
@@ -94,6 +96,10 @@ class Publisher:
         if not events.schema.equals(EVENTS):
             raise BadRecord("the batch's schema is not graphtide_schemas.columns.EVENTS")
         self._open().add_batch(events)
+
+    def verdict(self, event_id: str, verdict: str | None, *, time: Time | None = None) -> None:
+        """Tell the anomaly score that an event was an "attack" or "benign". None withdraws the verdict."""
+        self.publish(verdict_label(event_id, verdict, time))
 
     def resend(self, undelivered: Iterable[tuple[str, bytes | None]]) -> None:
         """Send a DeliveryError's records again, from any publisher. They keep their ids and count once."""

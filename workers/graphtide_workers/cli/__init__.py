@@ -26,6 +26,7 @@ COMMANDS: dict[str, str] = {
     "publish": "Kafka",
     "subscribe": "Kafka",
     "ask": "Kafka",
+    "verdict": "Kafka",
     "dead_letters": "Operations",
     "status": "Operations",
 }
