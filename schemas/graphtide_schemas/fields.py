@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from graphtide_schemas import formats
+from graphtide_schemas.cases import Alert, Case
 from graphtide_schemas.columns import ATTRIBUTE
 from graphtide_schemas.formats import BadRecord, Format
 from graphtide_schemas.kinds import Entity, Kind
@@ -28,7 +29,7 @@ from graphtide_schemas.records import (
 
 Fields = dict[str, Any]
 AttributeRow = tuple[str, float | None, bool | None, str | None, list[float] | None]  # as in ATTRIBUTE
-Record = Event | Query | Answer | Prediction | DeadLetter
+Record = Event | Query | Answer | Prediction | DeadLetter | Alert | Case
 
 
 _OPERATIONS = {kind: kind.name.lower() for kind in Kind if kind < Kind.INTERACTION}
@@ -259,6 +260,50 @@ def read_prediction(fields: Fields) -> Prediction:
     return Prediction(**fields | typed)
 
 
+def _alert(alert: Alert) -> Fields:
+    return {name: getattr(alert, name) for name in Alert.__dataclass_fields__} | {
+        "time": to_microseconds(alert.time),
+        "kind": alert.kind.name.lower(),
+        "entities": [each._asdict() for each in alert.entities],
+        "attributes": _attributes(attribute_rows(alert.attributes)),
+        "about": _entity(alert.about),
+    }
+
+
+def read_alert(fields: Fields) -> Alert:
+    typed: Fields = {
+        "time": to_datetime(fields["time"]),
+        "kind": Kind[fields["kind"].upper()],
+        "entities": tuple(Participant(**each) for each in fields["entities"]),
+        "attributes": _read_attributes(fields["attributes"]),
+        "about": Entity(**fields["about"]),
+        "reasons": tuple(fields["reasons"]),
+        "flags": tuple(fields["flags"]),
+    }
+    return Alert(**fields | typed)
+
+
+def _case(case: Case) -> Fields:
+    return {name: getattr(case, name) for name in Case.__dataclass_fields__} | {
+        "entity": _entity(case.entity),
+        "first": to_microseconds(case.first),
+        "last": to_microseconds(case.last),
+        "strongest": _alert(case.strongest),
+        "alerts": [_alert(each) for each in case.alerts],
+    }
+
+
+def _read_case(fields: Fields) -> Case:
+    typed: Fields = {
+        "entity": Entity(**fields["entity"]),
+        "first": to_datetime(fields["first"]),
+        "last": to_datetime(fields["last"]),
+        "strongest": read_alert(fields["strongest"]),
+        "alerts": tuple(map(read_alert, fields["alerts"])),
+    }
+    return Case(**fields | typed)
+
+
 _CONVERSIONS: list[tuple[type, Format, Callable[[Any], Fields], Callable[[Fields], Record]]] = [
     (GraphEvent, formats.GRAPH_EVENT, _graph_event, _read_graph_event),
     (Interaction, formats.INTERACTION, _interaction, _read_interaction),
@@ -267,6 +312,8 @@ _CONVERSIONS: list[tuple[type, Format, Callable[[Any], Fields], Callable[[Fields
     (Answer, formats.ANSWER, _answer, _read_answer),
     (Prediction, formats.PREDICTION, _prediction, read_prediction),
     (DeadLetter, formats.DEAD_LETTER, asdict, lambda fields: DeadLetter(**fields)),
+    (Alert, formats.ALERT, _alert, read_alert),
+    (Case, formats.CASE, _case, _read_case),
 ]
 _WRITERS = {record: (schema, write) for record, schema, write, _ in _CONVERSIONS}
 _READERS = {schema.name: read for _, schema, _, read in _CONVERSIONS}

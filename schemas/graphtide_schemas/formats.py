@@ -80,8 +80,11 @@ QUERY = _load("query")
 PREDICTION = _load("prediction")
 ANSWER = _load("answer")
 DEAD_LETTER = _load("dead_letter")
+ALERT = _load("alert")
+CASE = _load("case")
 FORMATS = {
-    each.name: each for each in (GRAPH_EVENT, INTERACTION, LABEL, QUERY, PREDICTION, ANSWER, DEAD_LETTER)
+    each.name: each
+    for each in (GRAPH_EVENT, INTERACTION, LABEL, QUERY, PREDICTION, ANSWER, DEAD_LETTER, ALERT, CASE)
 }
 
 # Every schema that any release has written, so that old records stay readable. Lines are only ever added.

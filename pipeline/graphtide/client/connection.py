@@ -49,6 +49,8 @@ def public_topics(settings: Settings) -> list[Topic]:
         *(Topic(name, topics.partitions) for name in topics.inputs),
         Topic(topics.predictions, topics.partitions, large),
         Topic(topics.dead_letters, 1, large),
+        Topic(topics.alerts, 1),
+        Topic(topics.cases, 1),
     ]
 
 

@@ -12,6 +12,8 @@ from fastavro.schema import SchemaParseException, UnknownType, parse_schema
 from graphtide.config.settings import RegistrySettings, Settings, TopicSettings, reveal
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.formats import (
+    ALERT,
+    CASE,
     DEAD_LETTER,
     GRAPH_EVENT,
     INTERACTION,
@@ -65,6 +67,8 @@ class RegistryFraming(Framing):
             QUERY: topics.queries,
             PREDICTION: topics.predictions,
             DEAD_LETTER: topics.dead_letters,
+            ALERT: topics.alerts,
+            CASE: topics.cases,
         }
         self._headers: dict[Format, bytes] = {}
         self._registered: dict[bytes, Format] = {}
@@ -112,7 +116,7 @@ class RegistryFraming(Framing):
         found = {subject: self._look_up(subject, writer) for subject in [writer.name, *by_topic]}
         schema_id = next(filter(None, found.values()), None) or self._register(writer.name, writer)
         # Kafka Connect and ksqlDB look for what they read under its topic's name.
-        if writer in (PREDICTION, DEAD_LETTER):
+        if writer in (PREDICTION, DEAD_LETTER, ALERT, CASE):
             for subject in (subject for subject in by_topic if not found[subject]):
                 try:
                     self._register(subject, writer)

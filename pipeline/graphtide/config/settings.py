@@ -8,6 +8,7 @@ from pydantic import Field, FilePath, PositiveFloat, PositiveInt, SecretStr, Val
 
 from graphtide.config import sources
 from graphtide.config.beliefs import BeliefOptions
+from graphtide.config.cases import CaseOptions
 from graphtide.config.kafka import KafkaSettings as KafkaSettings
 from graphtide.config.options import Capacity, Outputs
 from graphtide.config.section import Section
@@ -51,8 +52,20 @@ class TopicSettings(Section):
         return self.named("dead-letters")
 
     @property
+    def alerts(self) -> str:
+        return self.named("alerts")
+
+    @property
+    def cases(self) -> str:
+        return self.named("cases")
+
+    @property
     def inputs(self) -> tuple[str, ...]:
         return (self.graph_events, self.interactions, self.labels, self.queries)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (self.predictions, self.dead_letters, self.alerts, self.cases)
 
 
 class RegistrySettings(Section):
@@ -99,6 +112,7 @@ class Settings(Section):
     outputs: Outputs = Outputs()
     capacity: Capacity = Capacity()
     beliefs: BeliefOptions = BeliefOptions()
+    cases: CaseOptions = CaseOptions()
     sources: tuple[SourceSettings, ...] = ()
 
     @field_validator("sources")
@@ -106,7 +120,7 @@ class Settings(Section):
     def _sources_are_others_topics(cls, given: tuple[SourceSettings, ...], info: ValidationInfo) -> Any:
         names = [source.topic for source in given]
         topics = info.data.get("topics", TopicSettings())
-        own = (*topics.inputs, topics.predictions, topics.dead_letters)
+        own = (*topics.inputs, *topics.outputs)
         for name in names:
             if names.count(name) > 1:
                 raise ValueError(f"{name} is listed twice")
