@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum
 
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.queries import Value
@@ -31,6 +32,13 @@ class Alert:
         return list(dict.fromkeys([self.about, *(Entity(each.type, each.id) for each in self.entities)]))
 
 
+class CaseState(StrEnum):
+    OPEN = "open"  # not judged, or it has had alerts since
+    ATTACK = "attack"
+    BENIGN = "benign"
+    DISPLACED = "displaced"
+
+
 @dataclass(slots=True)
 class Case:
     """Alerts about one entity, close in time."""
@@ -46,3 +54,9 @@ class Case:
     verdict: str | None = None
     judged_count: int = 0  # how many alerts it had had at its verdict
     displaced: bool = False  # from the day's budget
+
+    @property
+    def state(self) -> CaseState:
+        if self.verdict and self.judged_count >= self.alert_count:
+            return CaseState(self.verdict)
+        return CaseState.DISPLACED if self.displaced else CaseState.OPEN

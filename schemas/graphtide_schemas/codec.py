@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphtide_schemas.cases import Alert
 from graphtide_schemas.columnar import read_columns, write_columns
 from graphtide_schemas.columns import EVENTS, PREDICTIONS
 from graphtide_schemas.event_columns import (
@@ -19,8 +20,9 @@ from graphtide_schemas.event_columns import (
 )
 from graphtide_schemas.event_ids import Fetched, with_event_ids
 from graphtide_schemas.event_rows import EventRows
-from graphtide_schemas.fields import Record, from_fields, to_body
+from graphtide_schemas.fields import Record, from_fields, read_alert, to_body
 from graphtide_schemas.formats import (
+    ALERT,
     ANSWER,
     GRAPH_EVENT,
     INTERACTION,
@@ -35,11 +37,20 @@ from graphtide_schemas.formats import (
 )
 from graphtide_schemas.queries import Query
 from graphtide_schemas.records import Event
-from graphtide_schemas.validation import MAX_RECORD_BYTES, Sifted, query_refusal, refusals, size_refusal
+from graphtide_schemas.validation import (
+    EARLIEST_TIME,
+    LATEST_TIME,
+    MAX_RECORD_BYTES,
+    Sifted,
+    query_refusal,
+    refusals,
+    size_refusal,
+)
 
 Values = Sequence[bytes | None]
 
 _KEY_SEPARATOR = pa.scalar("\x1f")
+_MOST_SEVERITY = 100
 
 
 def encode(record: Record, framing: Framing = SINGLE_OBJECT) -> bytes:
@@ -88,6 +99,21 @@ def decode_predictions(values: Values, framing: Framing = SINGLE_OBJECT) -> Sift
         if schema is PREDICTION
     ]
     return Sifted(*in_order(parts, PREDICTIONS), sorted(refused.items()))
+
+
+def decode_alerts(
+    values: Values, framing: Framing = SINGLE_OBJECT
+) -> tuple[dict[int, Alert], dict[int, str]]:
+    """By position: the alerts, and why each other value is none."""
+    alerts: dict[int, Alert] = {}
+    refused: dict[int, str] = {}
+    for _, (batch, rows) in _read_parts(values, (ALERT,), framing, refused):
+        for row, fields in zip(rows.tolist(), batch.drop_columns("end").to_pylist(), strict=True):
+            if EARLIEST_TIME <= fields["time"] <= LATEST_TIME and abs(fields["severity"]) <= _MOST_SEVERITY:
+                alerts[row] = read_alert(fields)
+            else:
+                refused[row] = "its time or severity is out of range"
+    return alerts, refused
 
 
 def encode_events(events: pa.RecordBatch, framing: Framing = SINGLE_OBJECT) -> list[bytes]:

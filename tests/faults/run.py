@@ -19,6 +19,7 @@ from tests.faults.cluster import Cluster
 from tests.faults.ledger import Ledger
 from tests.faults.mishaps import Mishaps
 from tests.faults.traffic import Traffic
+from tests.support.cases import assert_cases_exactly_once
 from tests.support.postgres import LocalPostgres
 from tests.support.workers import assert_equals_clean_replay, worker_settings
 
@@ -34,6 +35,7 @@ def run_faults(postgres, folder, seed, choose, workers, shards, brokers):
             partitions=workers,
             shards=shards,
             worker={"snapshot_seconds": 4},
+            cases={"min_anomaly": 0.99},
             database_url=postgres.new_database(),
         )
         _create_small_topics(settings)
@@ -50,6 +52,7 @@ def run_faults(postgres, folder, seed, choose, workers, shards, brokers):
             expired = ledger.assert_exactly_once()
             mishaps.keep_inbox()
             assert_equals_clean_replay(cluster.pipeline, mishaps.replay)
+            assert_cases_exactly_once(cluster.pipeline)
             cluster.pipeline.close()
     report = (
         f"{struck} faults, seed {seed}: exactly once for {len(ledger.event_ids):,} events, "

@@ -95,7 +95,9 @@ def test_an_entity_is_gone_from_the_database_and_stays_out(broker, prefix, tmp_p
     def in_files(entities):
         return found_in(b"".join(path.read_bytes() for path in tmp_path.glob("graphtide.db*")), entities)
 
-    settings = worker_settings(broker, prefix, tmp_path, shards=2, worker={"snapshot_seconds": 0.2})
+    settings = worker_settings(
+        broker, prefix, tmp_path, shards=2, worker={"snapshot_seconds": 0.2}, cases={"min_anomaly": 0.5}
+    )
     store = Store(settings)
     everyone = [ANN, ANNS_MAIL, BOB, BOBS_MAIL]
     time = world().events["time"][300].as_py() / 1e6
@@ -106,6 +108,9 @@ def test_an_entity_is_gone_from_the_database_and_stays_out(broker, prefix, tmp_p
         drain(worker)
         follow(pipeline)
         wait_until(lambda: traces(store, everyone) == everyone, "a snapshot")
+        wait_until(
+            lambda: all(each.id in repr(store.cases.latest_alerts(999)) for each in everyone), "alerts"
+        )
         assert ANN in in_files(everyone)
         printed = command(ANN)
         assert traces(store, everyone) == [BOB, BOBS_MAIL]

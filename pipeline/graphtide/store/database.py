@@ -63,12 +63,12 @@ class Database:
                 connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             yield connection
 
-    def vacuum(self, table: sql.Table) -> None:
-        """Write the table's file anew, as deleted rows stay in its free pages. Others wait meanwhile."""
+    def vacuum(self, *tables: sql.Table) -> None:
+        """Write the tables' files anew, as deleted rows stay in their free pages. Others wait meanwhile."""
         with self._explained(), self._engine.connect() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT")
             if not self._is_sqlite:
-                connection.exec_driver_sql(f"VACUUM FULL {table.name}")
+                connection.exec_driver_sql(f"VACUUM FULL {', '.join(table.name for table in tables)}")
                 return
             connection.exec_driver_sql("VACUUM")
             is_busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()

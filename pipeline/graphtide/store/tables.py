@@ -2,10 +2,13 @@
 
 from sqlalchemy import (
     JSON,
+    BigInteger,
     Boolean,
     Column,
     Double,
     ForeignKey,
+    ForeignKeyConstraint,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -81,4 +84,43 @@ snapshot_chunks = Table(
     Column("snapshot", Integer, ForeignKey("graphtide_snapshots.id", ondelete="CASCADE"), primary_key=True),
     Column("number", Integer, primary_key=True),
     Column("content", LargeBinary, nullable=False),
+)
+
+case_progress = Table(
+    "graphtide_case_progress",
+    metadata,
+    Column("pipeline", String, primary_key=True),
+    Column("description", JSON, nullable=False),
+)
+
+cases = Table(
+    "graphtide_cases",
+    metadata,
+    Column("pipeline", String, primary_key=True),
+    Column("case_id", String, primary_key=True),
+    Column("entity", String, nullable=False),  # a hash
+    Column("is_open", Boolean, nullable=False),
+    Column("day", Integer),  # on which it holds a place in the budget
+    Column("severity", Double, nullable=False),
+    Column("last", BigInteger, nullable=False),
+    Column("state", String, nullable=False),
+    Column("revision", BigInteger, nullable=False),  # of its latest change
+    Column("is_announced", Boolean, nullable=False),
+    Column("content", LargeBinary, nullable=False),  # the Case in Avro, without its alerts
+    Index("graphtide_cases_by_entity", "pipeline", "entity"),
+    Index("graphtide_cases_by_day", "pipeline", "day"),
+    Index("graphtide_cases_by_revision", "pipeline", "revision"),
+)
+
+case_alerts = Table(
+    "graphtide_case_alerts",
+    metadata,
+    Column("pipeline", String, primary_key=True),
+    Column("number", BigInteger, primary_key=True),  # among all the pipeline's alerts
+    Column("case_id", String, nullable=False),
+    Column("logged", BigInteger, nullable=False),  # when it was written to Kafka, in milliseconds
+    Column("parties", String, nullable=False),  # their hashes
+    Column("content", LargeBinary, nullable=False),  # the Alert in Avro
+    ForeignKeyConstraint(["pipeline", "case_id"], [cases.c.pipeline, cases.c.case_id], ondelete="CASCADE"),
+    Index("graphtide_case_alerts_by_case", "pipeline", "case_id"),
 )

@@ -20,12 +20,13 @@ from graphtide.store.database import StoreUnavailable
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.app.agents import build_app, source_partitions
 from graphtide_workers.app.warm_up import warm_up
+from graphtide_workers.cases.keeper import CaseKeeper
 from graphtide_workers.control.deployment import join, place_new_partitions
 from graphtide_workers.kafka.faust_driver import BatchApp
 from graphtide_workers.kafka.feed import Feeds
 from graphtide_workers.router.router import Router
 from graphtide_workers.runtime.process import READY
-from graphtide_workers.runtime.status import RouterStatus, ShardStatus, WorkerStatus
+from graphtide_workers.runtime.status import KeeperStatus, RouterStatus, ShardStatus, TaskStatus, WorkerStatus
 from graphtide_workers.runtime.task import Task
 from graphtide_workers.shard.shard import OnCommit, ShardJob
 from graphtide_workers.trainer.keeper import TrainerKeeper
@@ -120,6 +121,8 @@ class Worker:
             for topic, number in partitions
             if topic in (self.pipeline.inbox, *self.settings.topics.inputs)
         }
+        keeps_cases = ("shard", 0) in wanted and self.settings.cases.per_day > 0
+        wanted |= {("case keeper", 0)} if keeps_cases else set()
         for key in self._tasks.keys() - wanted:
             self._tasks[key].stop()
             self._leaving.append(self._tasks.pop(key))
@@ -130,6 +133,7 @@ class Worker:
         status.shards = {
             n: status.shards.get(n, ShardStatus()) for role, n in sorted(wanted) if role == "shard"
         }
+        status.keeper = (status.keeper or KeeperStatus()) if keeps_cases else None
         status.assigned, status.assignment_changed = True, time.monotonic()
         for key in wanted - self._tasks.keys():
             self._tasks[key] = self._new_task(*key)
@@ -138,13 +142,16 @@ class Worker:
 
     def _new_task(self, role: str, number: int) -> Task:
         open_job: Callable[..., Any]
-        status: RouterStatus | ShardStatus
+        status: TaskStatus
         if role == "router":
             status = self.status.routers[number]
             open_job = partial(Router, self.pipeline, number, status)
-        else:
+        elif role == "shard":
             status = self.status.shards[number]
             open_job = partial(ShardJob, self.pipeline, number, status, self._committed)
+        else:
+            status = cast(KeeperStatus, self.status.keeper)
+            open_job = partial(CaseKeeper, self.pipeline, status)
         return Task(role, number, open_job, status, self._feeds, lambda: self.status.assigned)
 
     def _committed(self, shard: int, events: pa.RecordBatch, predictions: pa.RecordBatch) -> None:

@@ -26,7 +26,8 @@ COMMANDS: dict[str, str] = {
     "publish": "Kafka",
     "subscribe": "Kafka",
     "ask": "Kafka",
-    "verdict": "Kafka",
+    "cases": "Cases",
+    "verdict": "Cases",
     "dead_letters": "Operations",
     "status": "Operations",
 }

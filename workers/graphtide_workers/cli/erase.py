@@ -20,7 +20,7 @@ def erase(
     bootstrap: Bootstrap = None,
     config: Config = None,
 ) -> None:
-    """Remove entities and their transient events from every shard, snapshot and the trainer, for good.
+    """Remove entities and their transient events from every shard, snapshot, case and the trainer, for good.
 
     Workers may be running or stopped; give it their settings. It says how long Kafka still keeps the records.
     """
@@ -34,7 +34,7 @@ def erase(
     with repeatable_after_kafka_fails(), progress_bars() as report:
         outcome = operation.erase(settings, entities, report)
 
-    note(f"No shard, snapshot or trainer holds {'it' if len(entities) == 1 else 'them'} now.")
+    note(f"No shard, snapshot, case or trainer holds {'it' if len(entities) == 1 else 'them'} now.")
     if outcome.found is not None and outcome.found < len(entities):
         note(f"The shards knew {outcome.found} of {len(entities)}. Check the ids, and --type {entity_type}.")
     rows = [(topic, _date(until)) for topic, until in outcome.kept_until.items()]

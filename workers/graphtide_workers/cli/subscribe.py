@@ -77,7 +77,7 @@ def subscribe(
         raise GraphtideError(f"{out} exists already. Remove it, or choose another --out.")
     if group and format == "parquet":
         raise GraphtideError("After a crash Parquet is unreadable, and the group has moved on. Write .csv.")
-    ontology = _ontology(model, settings)
+    ontology = chosen_ontology(model, settings)
     left = count or sys.maxsize
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         source = stack.enter_context(Subscriber(settings, group=group, latest=latest, idle=idle))
@@ -103,7 +103,7 @@ def subscribe(
                 break
 
 
-def _ontology(model: Path | None, settings: "Settings") -> "Ontology | None":
+def chosen_ontology(model: Path | None, settings: "Settings") -> "Ontology | None":
     from graphtide.config.model_file import ontology_of
     from graphtide.config.ontology import Ontology
 

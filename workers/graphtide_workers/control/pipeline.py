@@ -91,7 +91,7 @@ class Pipeline:
     def take_over(self, owner: str) -> Transactions:
         """A command changes the database, then fences. With the opposite order, no one slips through."""
         kafka, topics = self.settings.kafka, self.settings.topics
-        limits = record_limits(kafka, [self.inbox, topics.predictions, topics.dead_letters])
+        limits = record_limits(kafka, [self.inbox, topics.predictions, topics.dead_letters, topics.alerts])
         transactions = Transactions(kafka, self.named(owner), limits)
         self.refresh()
         return transactions

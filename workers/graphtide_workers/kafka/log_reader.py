@@ -33,8 +33,6 @@ class LogReader:
     """It stands in for a Feed, but `take` waits for records, and gives None only at the end of the span."""
 
     def __init__(self, kafka: KafkaSettings, group: str, span: Span) -> None:
-        self._span = span
-        self._position = span.start
         self._consumer = Consumer(
             {
                 **client_config(kafka),
@@ -47,6 +45,11 @@ class LogReader:
                 "fetch.wait.max.ms": 20,
             }
         )
+        self.move_to(span)
+
+    def move_to(self, span: Span) -> None:
+        self._span = span
+        self._position = span.start
         self._consumer.assign([TopicPartition(span.topic, span.partition, span.start)])
 
     def take(self) -> Fetch | None:
@@ -60,6 +63,8 @@ class LogReader:
             if record := self._next():
                 records.append(record)
                 size += len(record.value)
+        if self._position >= end:
+            self._consumer.unassign()  # or it would go on fetching
         return Fetch(topic, partition, records, start, self._position, end, time.time())
 
     def close(self) -> None:

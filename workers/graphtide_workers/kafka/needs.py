@@ -28,7 +28,7 @@ def needed_remarks(settings: Settings, generation: int) -> list[str]:
     inbox = wanted_inbox(settings, generation).name
     return [
         f"The four input topics need one count of partitions, and {inbox} one for each shard.",
-        "None of those five may be compacted.",
+        f"None of those five may be compacted, nor {settings.topics.alerts}.",
         f"max.message.bytes may be lower than shown, down to {LEAST_BYTES}: what does not fit is cut.",
         "A rebuild or a reshard needs the next inbox: give --generation, and --shards if that changes.",
         "A subscriber with a group needs Read on that group too.",
@@ -36,13 +36,14 @@ def needed_remarks(settings: Settings, generation: int) -> list[str]:
 
 
 def needed_rights(settings: Settings) -> list[Right]:
-    """The worker's also serve status, models, rebuild, reshard and erase."""
+    """The worker's also serve status, models, verdict, rebuild, reshard and erase."""
     topics = settings.topics
     events = (topics.graph_events, topics.interactions, topics.labels)
     everything, inboxes = topics.named(""), topics.named("inbox-")
     return [
         *(Right("publisher", "Write", "topic", name) for name in events),
         Right("subscriber", "Read", "topic", topics.predictions),
+        *(Right("case-reader", "Read", "topic", name) for name in (topics.alerts, topics.cases)),
         Right("asker", "Write", "topic", topics.queries),
         Right("asker", "Read", "topic", topics.predictions),
         Right("dead-letters", "Read", "topic", topics.dead_letters),
@@ -51,8 +52,8 @@ def needed_rights(settings: Settings) -> list[Right]:
         Right("worker", "DescribeConfigs", "topic", everything, "prefixed"),
         *(Right("worker", "Read", "topic", source.topic) for source in settings.sources),
         Right("worker", "Write", "topic", inboxes, "prefixed"),
-        Right("worker", "Write", "topic", topics.predictions),
-        Right("worker", "Write", "topic", topics.dead_letters),
+        *(Right("worker", "Write", "topic", name) for name in topics.outputs),
+        Right("worker", "Write", "topic", topics.labels),  # for the dashboard's verdicts
         Right("worker", "Write", "topic", topics.queries),  # for the dashboard's entity pages
         Right("worker", "Read", "group", everything, "prefixed"),
         Right("worker", "Write", "transactional-id", everything, "prefixed"),

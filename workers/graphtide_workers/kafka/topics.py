@@ -54,7 +54,7 @@ def prepare_inputs(settings: Settings) -> Inputs:
         raise GraphtideError(
             f"The input topics need one count of partitions, up to {MAX_ROUTERS}: {listing}."
         )
-    _refuse_compacted(settings, *settings.topics.inputs)
+    _refuse_compacted(settings, *settings.topics.inputs, settings.topics.alerts)
     return Inputs(counts.pop(), [str(topic.topic_id) for topic in found])
 
 

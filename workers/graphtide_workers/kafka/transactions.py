@@ -10,6 +10,7 @@ from graphtide.config.settings import KafkaSettings
 from graphtide_workers.kafka.limits import MOST_BYTES
 from graphtide_workers.kafka.offsets import PATIENCE_SECONDS, client_config
 
+BY_KEY = -1  # as a partition
 _BATCH_BYTES = 1_000_000
 
 
@@ -47,10 +48,12 @@ class Transactions:
     def send_to(self, topic: str, partition: int, value: bytes) -> None:
         self._producer.produce(topic, value, partition=partition)
 
-    def send_keyed(self, topic: str, keys: Iterable[bytes | None], values: Iterable[bytes]) -> None:
+    def send_keyed(
+        self, topic: str, keys: Iterable[bytes | None], values: Iterable[bytes], partition: int = BY_KEY
+    ) -> None:
         produce = self._producer.produce
         for key, value in zip(keys, values, strict=True):
-            produce(topic, value, key)
+            produce(topic, value, key, partition)
 
     def commit(self, offsets: list[TopicPartition], group_metadata: object) -> None:
         """After a broker's crash librdkafka can block for ever, despite its timeout, so a thread calls it.

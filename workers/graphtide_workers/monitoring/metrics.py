@@ -104,6 +104,11 @@ CATALOGUE = (
     _of_worker(
         "alerts_total", "Predictions with an anomaly of 0.999 or more.", lambda now: now.activity.alert_count
     ),
+    _of_worker(
+        "case_lag_records",
+        "Alerts that have not been filed under cases. Only the worker with shard 0 reports it.",
+        lambda now: now.status.keeper.lag if now.status.keeper else None,
+    ),
     _size("state_bytes", "Memory held by the state.", "bytes"),
     _size("state_entities", "Entities in the state.", "entities"),
     _size("state_transients", "Transient entities, such as payments, in the state.", "transients"),

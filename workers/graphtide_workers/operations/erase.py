@@ -4,7 +4,8 @@
 2. An Erase goes to every inbox, behind the last of those events. So a replay forgets them at the same place.
 3. Each shard obeys it and saves a snapshot, which replaces the older ones. With no worker, they run here.
 4. The trainer reads the record for itself. Its snapshot is cleaned here, unless it has done that already.
-5. The database's files are rid of the deleted rows.
+5. The last alerts that name them are filed under cases, and then deleted from those.
+6. The database's files are rid of the deleted rows.
 """
 
 import time
@@ -16,9 +17,11 @@ from confluent_kafka import KafkaException
 
 from graphtide.config.options import Report
 from graphtide.config.settings import Settings
+from graphtide.store.erasures import Erasure
 from graphtide.store.snapshots import Fenced
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import Entity
+from graphtide_workers.cases.filing import Filer
 from graphtide_workers.control.deployment import check_not_retired, check_topics
 from graphtide_workers.control.generations import check_database, has_workers
 from graphtide_workers.control.pipeline import Pipeline
@@ -39,7 +42,7 @@ class Outcome(NamedTuple):
 
 
 def erase(settings: Settings, entities: Sequence[Entity], report: Report = lambda *_: None) -> Outcome:
-    """Returns when no snapshot holds them. If it is interrupted, run it again."""
+    """Returns when no snapshot or case holds them. If it is interrupted, run it again."""
     if len(entities) > MOST_ENTITIES:
         raise GraphtideError(
             f"At most {MOST_ENTITIES} entities can be erased at once, not {len(entities):,}."
@@ -60,6 +63,7 @@ def erase(settings: Settings, entities: Sequence[Entity], report: Report = lambd
         _clean_shards(pipeline, erasure.number, report)
         _clean_trainer(pipeline, erasure.number)
         report("Cleaning the database", 0, 1)
+        _clean_cases(pipeline, unfinished)
         pipeline.refresh()
         pipeline.store.purge(pipeline.deployment.generation)
         erasures.finish(erasure.number)
@@ -120,6 +124,15 @@ def _clean_trainer(pipeline: Pipeline, number: int) -> None:
             agent.save()
 
 
+def _clean_cases(pipeline: Pipeline, erasures: list[Erasure]) -> None:
+    end = pipeline.offsets.end(pipeline.settings.topics.alerts, 0)
+    with closing(Filer(pipeline)) as filer:
+        while filer.file_some(end):
+            pass
+    for erasure in erasures:
+        pipeline.store.cases.erase(erasure)
+
+
 def _found(pipeline: Pipeline, number: int) -> int | None:
     shards = range(pipeline.deployment.shards)
     notes = [pipeline.snapshots(f"shard-{shard}").latest_notes() or {} for shard in shards]
@@ -132,6 +145,6 @@ def _kept_until(settings: Settings) -> dict[str, float | None]:
     topics = settings.topics
     inboxes = [inbox_topic(topics, generation) for generation in generations(settings)]
     sources = [each.topic for each in settings.sources]
-    names = [*sources, *topics.inputs, *inboxes, topics.predictions, topics.dead_letters]
+    names = [*sources, *topics.inputs, *inboxes, *topics.outputs]
     kept = {name: longest_retention(settings.kafka, name) for name in names}
     return {name: None if seconds is None else time.time() + seconds for name, seconds in kept.items()}

@@ -58,6 +58,11 @@ class ShardStatus(TaskStatus):
 
 
 @dataclass
+class KeeperStatus(TaskStatus):
+    lag: int = 0  # offsets of the alerts topic not yet filed under cases
+
+
+@dataclass
 class TrainerStatus:
     running: bool = False
     restarts: int = 0
@@ -71,6 +76,7 @@ class WorkerStatus:
     routers: dict[int, RouterStatus] = field(default_factory=dict)
     shards: dict[int, ShardStatus] = field(default_factory=dict)
     trainer: TrainerStatus | None = None  # None when it runs elsewhere, or not at all
+    keeper: KeeperStatus | None = None  # of cases. The stream needs no database, so probes leave it out
     is_warming_up: bool = False  # it loads or compiles its kernels before it joins the group
     assigned: bool = False  # false until the group has dealt out its partitions, and in a rebalance
     assignment_changed: float = field(default_factory=time.monotonic)

@@ -20,6 +20,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from graphtide.cases.alerts import alerts_among
+from graphtide.cases.encoding import encode_alerts
 from graphtide.client.registry import framing_for
 from graphtide.config.options import Shard
 from graphtide.store.chunks import Arrays
@@ -33,6 +35,7 @@ from graphtide_workers.inbox.pieces import pack_to_fit
 from graphtide_workers.inbox.refusing import dead_letter
 from graphtide_workers.kafka.fitting import fit_answer, fit_letter, fit_predictions
 from graphtide_workers.kafka.offsets import with_note
+from graphtide_workers.kafka.transactions import BY_KEY
 from graphtide_workers.runtime.isolation import Poisoned, suspecting_records
 from graphtide_workers.runtime.status import ShardStatus
 from graphtide_workers.runtime.task import IDLE_SECONDS, OpenFeed
@@ -52,6 +55,7 @@ class _Send(NamedTuple):
     topic: str
     keys: Sequence[bytes | None]
     values: Sequence[bytes]
+    partition: int = BY_KEY
 
 
 def restore_shard(pipeline: Pipeline, number: int, snapshot: Snapshot | None) -> ShardState:
@@ -193,6 +197,11 @@ class ShardJob:
             keys += prediction_keys(predictions)
             values += fit_predictions(predictions, framing, limits[topic])
         sends = [_Send(topic, keys, values)]
+        ontology = self._state.engine.model.ontology
+        for events, predictions in output.scored:
+            if alerts := alerts_among(predictions, events, settings.cases, ontology):
+                values = encode_alerts(alerts, framing)
+                sends.append(_Send(settings.topics.alerts, prediction_keys(alerts), values, partition=0))
         for router, row, reason in output.refusals:
             topic = settings.topics.dead_letters
             letter = dead_letter(row, self._pipeline.partition_of(router, row["lane"][0].as_py()), reason)

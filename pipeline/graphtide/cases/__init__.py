@@ -1,0 +1,1 @@
+"""From predictions to alerts, and from alerts to cases."""

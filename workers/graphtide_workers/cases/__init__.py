@@ -1,0 +1,1 @@
+"""From the alerts topic to cases, in the database and on the cases topic."""
