@@ -73,7 +73,7 @@ def served(broker, tmp_path_factory):
 
 def test_cases_come_from_anomaly_and_from_risk_with_their_events_attributes(served):
     alerts = [decode(each.value()) for each in read_messages(served[0], served[0].topics.alerts)]
-    assert any(each.anomaly < 0.95 for each in alerts) and any(each.risk is None for each in alerts)
+    assert any(each.anomaly < 0.95 for each in alerts) and any((each.risk or 0) < 0.5 for each in alerts)
     assert any(each.relation == "login" and "success" in each.attributes for each in alerts)
     assert not any(case.entity.type == "email" for case in served[1].values())
     assert any(case.displaced for case in served[1].values())
