@@ -38,6 +38,7 @@ def predictions_for(events, partners):
     shared = {
         "intensity": 0.01,
         "anomaly": 0.5,
+        "about": 0,
         "next_partners": [{"type": "node", "id": "1234", "probability": 0.1}] * partners,
         "next_time": {"expected": 9, "median": 5, "low": 1, "high": 20} if partners else None,
         "model_version": "0123456789ab",

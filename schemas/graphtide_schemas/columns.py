@@ -68,6 +68,7 @@ PREDICTIONS = pa.schema(
         ("flags", pa.list_(pa.string())),
         ("model_version", pa.string()),
         ("embeddings", pa.list_(pa.list_(pa.float32()))),  # one for each of `entities`
+        ("about", pa.int32()),  # the place in `entities` of the one that the anomaly is mostly about
     ]
 )
 

@@ -127,6 +127,7 @@ class Prediction:
     beliefs: tuple[Belief, ...] = ()
     flags: tuple[str, ...] = ()
     embeddings: tuple[tuple[float, ...], ...] = ()
+    about: int = 0  # the place in `entities` of the one that the anomaly is mostly about
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,7 @@ predictions = st.builds(
     ),
     _tuples(_texts),
     _tuples(_tuples(_floats)),
+    st.integers(0, 9999),
 )
 
 

@@ -94,6 +94,7 @@ def predict(
         "entities": batch["participants"],
         "intensity": pa.array(intensity),
         **_anomalies(network, case, outputs.reasons_above),
+        "about": pa.array(np.zeros(len(rows), np.int32)),
         "flags": _FLAG_LISTS.take(flags),
         "next_time": forecasts.next_times(network, table, seen, observed, times)
         if outputs.next_time

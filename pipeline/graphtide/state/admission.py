@@ -46,6 +46,7 @@ class Events(NamedTuple):
     relation: np.ndarray  # a slot of State.relations, or NO_RELATION where none is kept
     offsets: np.ndarray
     slots: np.ndarray  # rows of `nodes`
+    members: np.ndarray  # where each of those is in AdmittedRows.slots
     owned: np.ndarray
     overheard: np.ndarray  # it owns none of them, so it refreshes their mirrors and keeps no pair
     values: np.ndarray  # Encoded.values
@@ -131,10 +132,10 @@ def _events(
     is_event = rows.kind != Kind.LABEL
     kinds = rows.kind[is_event]
     offsets = _offsets_among(in_graph, rows.offsets[:-1][is_event])
-    slots = rows.slots[in_graph]
+    members = in_graph.nonzero()[0]
     if (offsets[1:] - offsets[:-1]).max(initial=0) > 2:
-        slots = slots[_canonical_order(offsets, state.entities["digest"][slots])]
-    state.reserve_pairs(PAIRS_A_PARTNER * (len(slots) - len(kinds)))
+        members = members[_canonical_order(offsets, state.entities["digest"][rows.slots[members]])]
+    state.reserve_pairs(PAIRS_A_PARTNER * (len(members) - len(kinds)))
     keeps_relation = keeps_relations(state, kinds)
     relation = np.full(len(kinds), NO_RELATION, np.int32)
     if keeps_relation.any():
@@ -144,7 +145,8 @@ def _events(
         time=rows.time[is_event],
         relation=relation,
         offsets=offsets,
-        slots=state.entities["node"][slots],
+        slots=state.entities["node"][rows.slots[members]],
+        members=members,
         owned=rows.owned[is_event],
         overheard=~np.logical_or.reduceat(is_own[in_graph], offsets[:-1]),
         values=attributes.values,

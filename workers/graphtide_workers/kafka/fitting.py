@@ -51,6 +51,7 @@ def _cut_prediction(prediction: pa.RecordBatch, framing: Framing, limit: int) ->
     for name, least in [*_PREDICTION_LISTS.items(), ("beliefs", 0)]:
         while len(fields[name]) > least:
             fields[name] = fields[name][: len(fields[name]) // 2]
+            fields["about"] *= fields["about"] < len(fields["entities"])
             (value,) = encode_predictions(pa.RecordBatch.from_pylist([fields], prediction.schema), framing)
             if len(value) <= limit:
                 return value
