@@ -18,8 +18,8 @@ from graphtide.beliefs.takeover import recount
 from graphtide.config.model_file import ModelError
 from graphtide.config.options import Capacity, Outputs, Shard
 from graphtide.events import stream
-from graphtide.events.forecasts import shortlist_size
 from graphtide.events.probe import Probe
+from graphtide.events.screening import shortlist_size
 from graphtide.features.paths import Paths
 from graphtide.model import Model
 from graphtide.queries import answer

@@ -51,7 +51,7 @@ def unruly_records(count, seed=0, people=50):
 
 def scrambled_model(preset="full", seed=0):
     sample = to_batch(unruly_records(300))
-    network = Network.seeded(Design(preset=preset, layout=fit_layout(sample, sample, Ontology())), seed)
+    network = Network.seeded(Design.of(preset, fit_layout(sample, sample, Ontology())), seed)
     generator = torch.Generator().manual_seed(seed)
     for weights in network.parameters():
         weights.data += 0.1 * torch.randn(weights.shape, generator=generator)

@@ -3,6 +3,7 @@
 Left to itself, the compiler vectorises loops this short well on some processors and very badly on others.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from graphtide.compiled.kernels import inlined
 LANES = 16
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_LOG_2 = math.log(2)
 _FLAGS = ("reassoc", "contract", "nsz")
 
 # Callers leave out an intrinsic's first parameter, which numba's own annotations do not say.
@@ -91,6 +93,16 @@ def if_above(_: Any, value: Any, bound: Any, then: Any, otherwise: Any) -> Any:
     return _LANES(value, bound, then, otherwise), build
 
 
+@intrinsic
+def _bits(_: Any, lanes: Any) -> Any:
+    """Each lane's bits, read as an integer."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.sitofp(builder.bitcast(arguments[0], ir.VectorType(ir.IntType(32), LANES)), _VECTOR)
+
+    return _LANES(_LANES), build
+
+
 def _define(operation: Any, instruction: str) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
@@ -111,6 +123,12 @@ _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
+
+
+@inlined
+def rough_log(value: Any) -> Any:
+    """At most 0.06 too low: a float's bits are its exponent, and then a straight line to the next."""
+    return (_bits(value) * 2.0**-23 - 127) * _LOG_2
 
 
 @inlined

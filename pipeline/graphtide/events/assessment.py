@@ -66,7 +66,7 @@ class Assessment(NamedTuple):
 
 def assess(network: Network, table: Tensor, observed: Observed) -> Assessment:
     kinds = observed.kinds
-    sources = observed.sources
+    sources = network.informed(observed.sources, observed.values, observed.present)
     partners = observed.offsets[1:] - observed.offsets[:-1]
     owner = np.repeat(np.arange(len(kinds)), partners)
     log_rates, log_relations = network.node_rates(embed(table, sources))
@@ -75,12 +75,12 @@ def assess(network: Network, table: Tensor, observed: Observed) -> Assessment:
     log_targets = score_pairs(network, table, kinds[owner], sources, observed.targets, owner)[:, 0]
     # Several participants count as their geometric mean, so that events of any size compare.
     log_target = np.bincount(owner, log_targets, len(kinds)) / np.maximum(partners, 1)
-    stands_alone = partners > 0 if network.design.literal else IS_EDGE_KIND[kinds]
+    stands_alone = network.stands_alone[kinds] & (partners > 0)
     log_intensity = log_target + np.where(stands_alone, 0, log_rate + log_relation)
     surprise = observed.values
     lacks = np.zeros(len(kinds), bool)
     if network.marks is not None:
-        inputs = embed(table, sources, observed.last_targets())
+        inputs = embed(table, observed.sources, observed.last_targets())
         expected = network.marks(inputs, torch.from_numpy(kinds), observed.statistics)
         surprise = network.marks.surprise(expected, observed.values) * observed.present
         lacks = ((expected.presence.numpy() > _EXPECTED_LOGIT) & ~observed.present.numpy()).any(axis=1)

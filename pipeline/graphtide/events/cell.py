@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     reads: np.ndarray  # UpdateLog.reads
     carries: np.ndarray  # [updates]: has attributes
     floor: np.float32  # sigma's lower bound: 0 gives the logistic function, -1 gives tanh(x / 2)
+    afresh: np.ndarray = np.zeros(0, bool)  # [updates], or empty for none: leaves out M1 Z, as in section 3.4
 
 
 class _Gradients(NamedTuple):
@@ -89,9 +90,12 @@ class Cell(torch.autograd.Function):
         )
         before = table[plan.reads[:, 0]]
         of_embedding = found.input_terms[:, :EMBEDDING]
+        recalled = before[:, :EMBEDDING]
+        if len(plan.afresh):
+            recalled = recalled * ~plan.afresh[:, None]
         of_weights = [
             found.locals.T @ of_embedding,
-            before[:, :EMBEDDING].T @ of_embedding,
+            recalled.T @ of_embedding,
             before[:, :EMBEDDING].T @ found.queries,
             table[:, :EMBEDDING].T @ found.keys,
             table[1 : 1 + len(input_terms), EMBEDDING:].T @ of_embedding,
@@ -159,6 +163,12 @@ def _attend(reads: np.ndarray, weights: np.ndarray, table: np.ndarray, scratch: 
 
 
 @inlined
+def _recall(plan: Plan, update: int) -> Any:
+    """The factor on M1 Z."""
+    return np.float32(0 if len(plan.afresh) and plan.afresh[update] else 1)
+
+
+@inlined
 def _step(
     plan: Plan,
     update: int,
@@ -179,9 +189,8 @@ def _step(
     for column in range(MEMORY):
         after[EMBEDDING + column] = memory[column]
     count = _attend(plan.reads[update], weights, table, scratch)
-    recurrent = _times(scratch, _LOCAL, EMBEDDING, weights, LOCAL) + _times(
-        before, 0, EMBEDDING, weights, SELF
-    )
+    recalled = _recall(plan, update) * _times(before, 0, EMBEDDING, weights, SELF)
+    recurrent = _times(scratch, _LOCAL, EMBEDDING, weights, LOCAL) + recalled
     fresh = _activate(
         recurrent + _times(memory, 0, MEMORY, weights, ATTRIBUTE) + load(input_terms, 0), plan.floor
     )
@@ -219,7 +228,8 @@ def _backward(
         save(found.locals[update], 0, load(scratch, _LOCAL))
         save(of_drive, GATE, of_embedding * (fresh - load(table[reads[0]], 0)))
         save(of_drive, 0, of_embedding * gate * _slope(fresh, plan.floor))
-        _add(of_before, of_embedding * (1 - gate) + _times(of_drive, 0, EMBEDDING, transposed, SELF))
+        of_recalled = _recall(plan, update) * _times(of_drive, 0, EMBEDDING, transposed, SELF)
+        _add(of_before, of_embedding * (1 - gate) + of_recalled)
 
         save(scratch, _SPARE, _times(of_drive, 0, EMBEDDING, transposed, ATTRIBUTE))
         for column in range(MEMORY):

@@ -26,6 +26,15 @@ class Design(BaseModel):
     typical_wait: int = 60 * MICROSECONDS  # from one of a source's timestamps to its next
     horizon: int = 30 * 86_400 * MICROSECONDS  # the longest wait that is forecast
 
+    @classmethod
+    def of(cls, preset: Preset, layout: Layout) -> "Design":
+        """With the layout that the preset needs. Beside history, embeddings add nothing to a ranking."""
+        needs = {
+            "ranks_by_embeddings": preset in ("embeddings", "paper"),
+            "reads_neighbours": preset == "paper",
+        }
+        return cls(preset=preset, layout=layout.model_copy(update=needs))
+
     def from_seed(self, seed: int) -> "Design":
         """With the lineage of the first weights that this seed gives."""
         return self.model_copy(update={"lineage": lineage_of(self, seed)})
@@ -37,10 +46,6 @@ class Design(BaseModel):
     @property
     def uses_embeddings(self) -> bool:
         return self.preset != "history"
-
-    @property
-    def literal(self) -> bool:
-        return self.preset == "paper"
 
     @property
     def foresight(self) -> Foresight:

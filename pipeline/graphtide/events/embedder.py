@@ -82,8 +82,7 @@ class Embedder(nn.Module):
             self.attributes.div_(max(layout.encoding.width, 1) ** 0.5)
             # Some columns start out remembering the last event or two, and others the last hundred.
             self.types[:, GATE:] = torch.linspace(1, -4, EMBEDDING)
-            if not design.literal:
-                self._start_as_averages()
+            self._start_as_averages()
 
     def _start_as_averages(self) -> None:
         """The cell takes few steps and stays near its start. From a random one, Z is mostly noise."""
@@ -111,10 +110,9 @@ class Embedder(nn.Module):
 
     def inputs(self, log: UpdateLog, admitted: Admitted, node_types: np.ndarray) -> EmbedderInputs:
         encoded = admitted.attributes
-        literal = self.design.literal
         drivers = np.log(1 + np.minimum(log.drivers, _DRIVER_LIMITS)) * _DRIVER_SCALE
         if not self.design.uses_history:
-            drivers[:, FORWARD_COUNT : DRIVERS if literal else PAUSE] = 0
+            drivers[:, FORWARD_COUNT:PAUSE] = 0
         attributes = [
             calendar(admitted.stated_time),
             encoded.spare,
@@ -124,8 +122,8 @@ class Embedder(nn.Module):
         by_event = np.concatenate(attributes, axis=1), admitted.relation_codes, admitted.events.kind
         types = node_types[np.where(log.role == PAIR, 0, log.slot)]
         return EmbedderInputs(
-            Plan(log.reads, encoded.carries[log.event], np.float32(0 if literal else -1)),
-            Updates(log.event * ROLES + log.role, types, drivers, not literal),
+            Plan(log.reads, encoded.carries[log.event], np.float32(-1)),
+            Updates(log.event * ROLES + log.role, types, drivers, gated=True),
             log.loaded,
             *map(torch.from_numpy, by_event),
         )

@@ -23,10 +23,6 @@ _PARTNER_FIELDS = list(PARTNER)
 _WAIT_FIELDS = list(WAIT)
 
 
-def shortlist_size(next_partners: int) -> int:
-    return max(12, 2 * next_partners) if next_partners else 0
-
-
 def next_times(
     network: Network, table: Tensor, seen: Observations, observed: Observed, times: np.ndarray
 ) -> pa.Array:
@@ -52,7 +48,7 @@ def next_partners(
     count = len(times)
     kinds = observed.kinds
     sources = Sources.of(seen.later, times + network.design.typical_wait, observed.sources.relation.numpy())
-    candidates = Targets.of(seen.candidates, shortlist_size(top))
+    candidates = Targets.of(seen.candidates, len(seen.screen.shortlist.members))
     slots = candidates.links[..., SLOT].numpy()
     asking = np.where(IS_PARTNER_KIND[kinds], kinds, Kind.ADD_NODE)
     scores = score_pairs(network, table, asking, sources, candidates, np.arange(count))

@@ -16,7 +16,7 @@ class Updates(NamedTuple):
     part: np.ndarray  # [updates]: event * ROLES + role
     type: np.ndarray  # [updates]: a node's type code; 0 for a pair
     drivers: np.ndarray  # [updates, DRIVERS], as logarithms
-    gated: bool  # or the gate is 1, as in the paper
+    gated: bool  # or the gate is 1, as in the `paper` preset up to release 0.2.0
 
 
 class _Terms(NamedTuple):

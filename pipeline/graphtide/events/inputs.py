@@ -1,5 +1,6 @@
 """Readings as the tensors that the heads take."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ def calendar(times: np.ndarray) -> np.ndarray:
 
 class Sources(NamedTuple):
     features: Tensor  # [sources, SOURCE_COLUMNS]
-    links: Tensor  # [sources, 4]
+    links: Tensor  # [sources, links]
     relation: Tensor  # [sources]
 
     @classmethod
@@ -68,15 +69,14 @@ class Sources(NamedTuple):
 
 class Targets(NamedTuple):
     features: Tensor  # [sources, targets of each, columns]
-    links: Tensor  # [sources, targets of each, 4]
+    links: Tensor  # [sources, targets of each, links]
 
     @classmethod
     def of(cls, readings: Readings, each: int = 1) -> "Targets":
         """Takes logarithms in place, since these are the largest arrays: `readings` is spent."""
         features = torch.from_numpy(readings.features).add_(1).log_()
-        return cls(
-            features.view(-1, each, features.shape[1]), torch.from_numpy(readings.links).view(-1, each, 4)
-        )
+        links = torch.from_numpy(readings.links)
+        return cls(features.view(-1, each, features.shape[1]), links.view(-1, each, links.shape[1]))
 
     def take(self, rows: Tensor) -> "Targets":
         return Targets(*(tensor.index_select(0, rows) for tensor in self))
@@ -85,30 +85,38 @@ class Targets(NamedTuple):
         return Targets(*(tensor.to(device) for tensor in self))
 
 
-class Embedded(NamedTuple):
-    """Sources, and their targets if any, with the embeddings that they link to."""
+class Embedded:
+    """Sources, and their targets if any. The embeddings that they link to are gathered if a head asks."""
 
-    sources: Sources
-    source_state: Tensor  # [sources, STATE]: Z, then u
-    targets: Targets
-    target_embedding: Tensor  # [sources, targets of each, EMBEDDING]
-    pair_state: Tensor  # [sources, targets of each, STATE]
+    def __init__(self, table: Tensor, sources: Sources, targets: Targets) -> None:
+        self.table = table
+        self.sources = sources
+        self.targets = targets
+
+    @cached_property
+    def source_state(self) -> Tensor:
+        """[sources, STATE]: Z, then u"""
+        return rows_of(self.table, self.sources.links[..., NODE_ROW])
+
+    @property
+    def target_embedding(self) -> Tensor:
+        """[sources, targets of each, EMBEDDING]"""
+        return rows_of(self.table, self.targets.links[..., NODE_ROW])[..., :EMBEDDING]
+
+    @property
+    def pair_state(self) -> Tensor:
+        """[sources, targets of each, STATE]"""
+        return rows_of(self.table, self.targets.links[..., PAIR_ROW])
 
 
 _NO_TARGETS = Targets(torch.empty(0), torch.empty(0))
 
 
-def embed(table: Tensor, sources: Sources, targets: Targets | None = None) -> Embedded:
-    source_state = _rows(table, sources.links[..., NODE_ROW])
-    if targets is None:
-        return Embedded(sources, source_state, _NO_TARGETS, *_NO_TARGETS)
-    target_embedding = _rows(table, targets.links[..., NODE_ROW])[..., :EMBEDDING]
-    return Embedded(
-        sources, source_state, targets, target_embedding, _rows(table, targets.links[..., PAIR_ROW])
-    )
+def embed(table: Tensor, sources: Sources, targets: Targets = _NO_TARGETS) -> Embedded:
+    return Embedded(table, sources, targets)
 
 
-def _rows(table: Tensor, rows: Tensor) -> Tensor:
+def rows_of(table: Tensor, rows: Tensor) -> Tensor:
     """A step of training reads few rows, so their gradients are added straight to the table's own."""
     rows = rows % len(table)
     found = functional.embedding(rows, table.detach())
@@ -150,11 +158,11 @@ class SourceLayer(nn.Module):
 
     bounds: Tensor  # counts grow with the stream's age, and beyond those of training, rates would run away
 
-    def __init__(self, design: Design, width: int) -> None:
+    def __init__(self, design: Design, width: int, reads_embeddings: bool = True) -> None:
         super().__init__()
         self.features = Standardised(SOURCE_COLUMNS, width, None if design.uses_history else _ELAPSED_COLUMNS)
         self.types = nn.Parameter(torch.zeros(design.layout.types.size, width))
-        self.state = _state_weights(design, STATE, width)
+        self.state = _state_weights(design, STATE, width) if reads_embeddings else None
         self.register_buffer("bounds", torch.tensor([[-1.0], [100.0]]).repeat(1, SOURCE_COLUMNS))
 
     def overlook_stream(self) -> None:
@@ -171,14 +179,14 @@ class SourceLayer(nn.Module):
 class PairLayer(nn.Module):
     """A head's first layer for a source, a relation and each of its targets."""
 
-    def __init__(self, design: Design, width: int) -> None:
+    def __init__(self, design: Design, width: int, reads_embeddings: bool = True) -> None:
         super().__init__()
         visible = None if design.uses_history else [*_ELAPSED_COLUMNS, FORWARD + SINCE]
-        self.source = SourceLayer(design, width)
+        self.source = SourceLayer(design, width, reads_embeddings)
         self.features = Standardised(len(target_features(design.layout)), width, visible)
         self.relations = nn.Parameter(torch.zeros(design.layout.relations.size, width))
         self.types = nn.Parameter(torch.zeros(design.layout.types.size, width))
-        self.state = _state_weights(design, 2 * EMBEDDING + STATE, width)
+        self.state = _state_weights(design, 2 * EMBEDDING + STATE, width) if reads_embeddings else None
         self.typed = len(design.layout.types.names) != 1
 
     def forward(self, inputs: Embedded) -> Tensor:
@@ -188,8 +196,9 @@ class PairLayer(nn.Module):
         if self.typed:
             hidden += functional.embedding(targets.links[..., TYPE].flatten(), self.types)
         if self.state is not None:
-            likeness = inputs.source_state[:, None, :EMBEDDING] * inputs.target_embedding
-            states = torch.cat([inputs.target_embedding, likeness, inputs.pair_state], dim=2)
+            embedding = inputs.target_embedding
+            likeness = inputs.source_state[:, None, :EMBEDDING] * embedding
+            states = torch.cat([embedding, likeness, inputs.pair_state], dim=2)
             hidden.addmm_(states.flatten(0, 1), self.state)
         source = self.source(inputs) + functional.embedding(inputs.sources.relation, self.relations)
         return hidden.unflatten(0, targets.features.shape[:2]) + source[:, None]
@@ -199,9 +208,9 @@ def _state_weights(design: Design, columns: int, width: int) -> nn.Parameter | N
     return nn.Parameter(torch.randn(columns, width) * 0.05) if design.uses_embeddings else None
 
 
-def silent(inputs: int, outputs: int) -> nn.Linear:
+def silent(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     """A last layer that starts at zero, so that a head starts at its prior."""
-    layer = nn.Linear(inputs, outputs)
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
+    layer = nn.Linear(inputs, outputs, bias)
+    for weights in layer.parameters():
+        nn.init.zeros_(weights)
     return layer

@@ -14,6 +14,7 @@ from torch.nn import functional
 from graphtide.events.design import KINDS, Design
 from graphtide.events.inputs import Embedded, PairLayer, SourceLayer, silent
 from graphtide.features.counters import ALIVE
+from graphtide.features.readings import TYPE
 from graphtide.tables.records import EMBEDDING, MEMORY
 from graphtide_schemas.kinds import Kind
 
@@ -26,26 +27,43 @@ _WIDTH = 64
 
 
 class Link(nn.Module):
-    """From scores g to log intensities: exp(offset) * phi(g), or the paper's sigmoid(phi(g))."""
+    """From scores g to log intensities: exp(offset) * phi(g)."""
 
-    def __init__(self, design: Design, kinds: int) -> None:
+    def __init__(self, kinds: int) -> None:
         super().__init__()
-        self.literal = design.literal
         self.log_psi = nn.Parameter(torch.zeros(kinds))
         self.base = nn.Parameter(torch.full((kinds,), math.log(1e-6)))  # the log intensity at a score of 0
 
     def forward(self, score: Tensor) -> Tensor:
         psi = self.log_psi.exp()
-        if self.literal:
-            return functional.logsigmoid(psi * functional.softplus(score / psi))
         scaled = score / psi - HEADROOM
         # Below -20 the softplus is its own exponential, and soon after it would underflow.
         log_softplus = functional.softplus(scaled.clamp(min=-20)).log() + (scaled + 20).clamp(max=0)
         return log_softplus + (self.log_psi + self.base + HEADROOM)
 
 
-def _two_layers(inputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, EMBEDDING, bias=False), nn.ReLU(), silent(EMBEDDING, 1))
+def two_layers(inputs: int, bias: bool = True) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, EMBEDDING, bias=False), nn.ReLU(), silent(EMBEDDING, 1, bias))
+
+
+class Affinity(nn.Module):
+    """A score for each relation and entity type, which starts at what their counts say.
+
+    A hidden layer takes many steps to learn that hosts never log in, and a short training has too few.
+    """
+
+    def __init__(self, design: Design) -> None:
+        super().__init__()
+        layout = design.layout
+        self.shape = layout.relations.size, layout.types.size
+        self.applies = len(layout.types.names) > 1
+        # Flat, since weight decay applies to matrices.
+        self.scores = nn.Parameter(torch.zeros(math.prod(self.shape)))
+
+    @property
+    def table(self) -> Tensor:
+        """[relation codes, type codes]"""
+        return self.scores.view(self.shape)
 
 
 class NodeRates(nn.Module):
@@ -55,15 +73,16 @@ class NodeRates(nn.Module):
         super().__init__()
         self.design = design
         self.linear = silent(EMBEDDING, KINDS)
-        self.attribute_score = _two_layers(MEMORY)
-        self.embedding_score = _two_layers(EMBEDDING)
+        self.attribute_score = two_layers(MEMORY)
+        self.embedding_score = two_layers(EMBEDDING)
         self.first = SourceLayer(design, _WIDTH)
         self.trunk = nn.Sequential(nn.ReLU(), nn.Linear(_WIDTH, _WIDTH // 2), nn.ReLU())
         self.context = silent(_WIDTH // 2, KINDS)
         self.relations = silent(_WIDTH // 2, design.layout.relations.size)
-        self.link = Link(design, KINDS)
+        self.affinity = Affinity(design)
+        self.link = Link(KINDS)
 
-    def paper_scores(self, state: Tensor) -> Tensor:
+    def _embedding_scores(self, state: Tensor) -> Tensor:
         embedding = state[:, :EMBEDDING]
         memory = state[:, EMBEDDING:]
         scores = self.linear(embedding)
@@ -72,16 +91,17 @@ class NodeRates(nn.Module):
 
     def forward(self, inputs: Embedded) -> tuple[Tensor, Tensor]:
         """Log rates [sources, KINDS], and the log probability [sources] of each one's relation."""
-        if self.design.literal:
-            scores = self.paper_scores(inputs.source_state)
-            return self.link(scores), torch.zeros_like(scores[:, 0])
         # A newcomer's type is not known before it comes.
-        hidden = self.trunk(self.first(inputs, typed=inputs.sources.features[:, ALIVE] > 0))
+        typed = inputs.sources.features[:, ALIVE] > 0
+        hidden = self.trunk(self.first(inputs, typed=typed))
         scores = self.context(hidden)
         if self.design.uses_embeddings:
-            scores = scores + self.paper_scores(inputs.source_state)
-        relations = self.relations(hidden).log_softmax(dim=1)
-        return self.link(scores), relations.gather(1, inputs.sources.relation[:, None].long())[:, 0]
+            scores = scores + self._embedding_scores(inputs.source_state)
+        relations = self.relations(hidden)
+        if self.affinity.applies:
+            relations = relations + self.affinity.table.T[inputs.sources.links[:, TYPE] * typed]
+        chosen = relations.log_softmax(dim=1).gather(1, inputs.sources.relation[:, None].long())
+        return self.link(scores), chosen[:, 0]
 
 
 class PairScore(nn.Module):
@@ -89,31 +109,19 @@ class PairScore(nn.Module):
 
     def __init__(self, design: Design, kind: Kind) -> None:
         super().__init__()
-        self.design = design
-        self.kind = kind
-        self.neighbourhood_score = _two_layers(3 * EMBEDDING)
-        if kind == Kind.UPDATE_EDGE:
-            self.attribute_score = _two_layers(MEMORY)
-            self.embedding_score = _two_layers(EMBEDDING)
-        self.first = PairLayer(design, _WIDTH)
+        self.first = PairLayer(design, _WIDTH, kind in EDGE_KINDS or design.layout.ranks_by_embeddings)
         self.context = nn.Sequential(
             nn.ReLU(inplace=True), nn.Linear(_WIDTH, _WIDTH // 2), nn.ReLU(), silent(_WIDTH // 2, 1)
         )
-        self.link = Link(design, 1)
+        self.affinity = Affinity(design) if kind in PARTNER_KINDS else None
+        self.link = Link(1)
         self.first.source.overlook_stream()
 
-    def paper_scores(self, inputs: Embedded) -> Tensor:
-        target = inputs.target_embedding
-        pair = inputs.pair_state[..., :EMBEDDING]
-        source = inputs.source_state[:, None, :EMBEDDING].expand_as(target)
-        scores = self.neighbourhood_score(torch.cat([source, target, pair], dim=2))
-        if self.kind == Kind.UPDATE_EDGE:
-            scores = (
-                scores + self.attribute_score(inputs.pair_state[..., EMBEDDING:]) + self.embedding_score(pair)
-            )
-        return scores
-
     def forward(self, inputs: Embedded) -> Tensor:
-        # The context's first layer holds the paper's as a special case, so it is not worked out twice.
-        scores = self.paper_scores(inputs) if self.design.literal else self.context(self.first(inputs))
-        return self.link(scores)[..., 0]
+        scores = self.context(self.first(inputs))[..., 0]
+        if self.affinity is not None and self.affinity.applies:
+            scores = (
+                scores
+                + self.affinity.table[inputs.sources.relation[:, None], inputs.targets.links[..., TYPE]]
+            )
+        return self.link(scores)

@@ -108,7 +108,7 @@ class Probe(NamedTuple):
             )
             live = targets.features[..., IS_LIVE].numpy() > 0
             kinds = piece.kinds[:, None]
-            if not self.network.design.literal:
+            if self.network.masks_impossible:
                 scores[np.where(live, kinds == Kind.ADD_EDGE, IS_EDGE_KIND[kinds])] = LOG_IMPOSSIBLE
             parts.append(scores)
         return np.concatenate(parts)
@@ -118,7 +118,7 @@ class Probe(NamedTuple):
         own = np.add(*self.log_rates(items))[:, None]
         if not items.targets.shape[1]:
             return own
-        stands_alone = IS_EDGE_KIND[items.kinds] | self.network.design.literal
+        stands_alone = self.network.stands_alone[items.kinds]
         return self.log_targets(items) + np.where(stands_alone[:, None], 0, own)
 
     @torch.inference_mode()
@@ -130,8 +130,9 @@ class Probe(NamedTuple):
         table, sources, targets, statistics = self._read(items)
         has_target = torch.from_numpy(IS_EDGE_KIND[items.kinds] | IS_PARTNER_KIND[items.kinds])[:, None, None]
         targets = Targets(targets.features * has_target, targets.links * has_target)
-        expected = marks(embed(table, sources, targets), torch.from_numpy(items.kinds), statistics)
-        return marks.means(expected).numpy(), expected.presence.sigmoid().numpy()
+        kinds = torch.from_numpy(items.kinds)
+        expected = marks(embed(table, sources, targets), kinds, statistics)
+        return marks.means(expected, kinds, statistics).numpy(), expected.presence.sigmoid().numpy()
 
     def items_of(self, events: pa.RecordBatch) -> Items:
         """Each event's anchor, with its last other participant as target."""

@@ -62,7 +62,7 @@ def replay(network: Network, state: State, paths: Paths, admitted: Admitted) -> 
 
 def observe(network: Network, state: State, paths: Paths, admitted: Admitted) -> Observations:
     """Applies admitted rows. Returns what was read before each event that this shard owns."""
-    seen = Observations.blank(admitted.events, admitted.events.owned, state.layout, False, 0)
+    seen = Observations.blank(admitted.events, admitted.events.owned, state.layout, False)
     _advance(network, state, paths, admitted, seen)
     return seen
 
@@ -72,10 +72,8 @@ def predict(
 ) -> tuple[np.ndarray, dict[str, pa.Array]]:
     """Applies admitted rows. Returns the events that this shard owns, and their columns of PREDICTIONS."""
     batch = admitted.event_batch
-    shortlist = forecasts.shortlist_size(outputs.next_partners)
-    seen = Observations.blank(
-        admitted.events, admitted.events.owned, state.layout, outputs.next_time, shortlist
-    )
+    screen = network.screening.screen(admitted.relation_codes, outputs.next_partners)
+    seen = Observations.blank(admitted.events, admitted.events.owned, state.layout, outputs.next_time, screen)
     log, table = _advance(network, state, paths, admitted, seen)
     rows = admitted.events.owned.nonzero()[0]
     if not len(rows):
@@ -85,7 +83,9 @@ def predict(
     observed = Observed.of(seen, admitted)
     case = Case.of(seen, observed, assess(network, table, observed))
     possible = seen.possible[rows]
-    intensity = np.exp(case.assessment.log_intensity.clip(max=30)) * (possible | network.design.literal)
+    intensity = np.exp(case.assessment.log_intensity.clip(max=30)) * (
+        possible | (not network.masks_impossible)
+    )
     flags = _flag_bits(network, seen, observed, possible) | admitted.timing[rows]
     flags |= _MISSING_ATTRIBUTE * case.assessment.lacks_attribute
     flags |= _UNKNOWN_ATTRIBUTE * admitted.attributes.unknown[rows]

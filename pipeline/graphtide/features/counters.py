@@ -36,6 +36,8 @@ PAIR = Fields(
         "last_turn",  # the source's turn at their last event
         # Their events, decayed over the source's turns, which a change of pace leaves as it is.
         *(f"by_turns.{turns:.0f}" for turns in DECAY_TURNS),
+        "edges",  # how many join the two in this direction, of any relation; or PARTED
+        "edge_age",  # seconds from the adding of the live edge to the pair's last event
     ),
 )
 
@@ -51,6 +53,9 @@ TURNS = NODE["turns"]
 
 EVENTS = PAIR["events"]
 LIVE = PAIR["live"]
+EDGES = PAIR["edges"]
+PARTED = -1  # the pair's last event deleted its last edge
+EDGE_AGE = PAIR["edge_age"]
 _LAST_TURN = PAIR["last_turn"]
 _BY_TURNS = PAIR["by_turns.2"]
 _TURNS_MASK = 2**23 - 1  # they wrap before float32 would stop counting
@@ -69,6 +74,13 @@ def note_contact(nodes: Records, pairs: Records, source: int, target: int, pair:
 def note_first_contact(nodes: Records, source: int, target: int) -> None:
     fire(nodes, source, INTRODUCED)
     fire(nodes, target, ATTRACTED)
+
+
+@inlined
+def count_edges(pair: np.ndarray, change: int) -> None:
+    """Notes in a pair's latest history an event that adds an edge (1), deletes one (-1) or does neither."""
+    edges = max(pair[EDGES], 0) + change
+    pair[EDGES] = PARTED if change < 0 and edges <= 0 else edges
 
 
 @inlined

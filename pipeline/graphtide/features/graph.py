@@ -19,6 +19,7 @@ FIRST_ENTITY = 3
 NO_RELATION = 0
 RING = 32
 ACTIVE = 4096
+POPULAR = 16
 
 # Blocks of a node's attribute statistics. A pair has the first alone.
 _MARK_BLOCKS = ("own", "sent", "received")
@@ -27,6 +28,7 @@ OWN_MARKS, SENT_MARKS, RECEIVED_MARKS = range(len(_MARK_BLOCKS))
 STREAM_COLUMNS = (
     Column("active", "int32", (ACTIVE,), refers_to="nodes"),
     Column("partners_seen", "int64"),
+    Column("popular", "int32", (POPULAR,), refers_to="nodes"),
 )
 
 
@@ -44,6 +46,8 @@ class Graph(NamedTuple):
     next_link: np.ndarray  # [pairs, side]
     active: np.ndarray  # [ACTIVE]: the latest partners of anyone, a circular buffer
     partners_seen: np.ndarray  # [1]: how many have gone into it
+    popular: np.ndarray  # [POPULAR]: roughly the nodes that are chosen most, in no order
+    attends_to_deleted: bool  # Layout.attends_to_deleted
 
 
 def node_columns(layout: Layout, lineage: str) -> list[Column]:

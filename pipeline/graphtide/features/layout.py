@@ -53,6 +53,11 @@ class Layout(BaseModel):
     by_relation: bool = True  # keep a pair's history for each relation as well as for all together
     transient: tuple[str, ...] = ()  # entity types left out of the graph
     usual_gap: int = 60 * MICROSECONDS  # between timestamps, until the stream has shown its own
+    ranks_by_embeddings: bool = False  # the heads for partners read Z
+    reads_neighbours: bool = (
+        False  # readings link to a node's neighbours, so that Z can be brought to any time
+    )
+    attends_to_deleted: bool = False  # as models up to release 0.2.0 learned to: Eq. 6 keeps a deleted edge
 
     @classmethod
     def declared_by(cls, ontology: Ontology) -> "Layout":

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphtide.compiled.kernels import inlined, inner
 from graphtide.features import habits
-from graphtide.features.counters import ALIVE, DEGREE, LIVE, NODE, PAIR, TURNS
+from graphtide.features.counters import ALIVE, DEGREE, EDGE_AGE, EVENTS, LIVE, NODE, PAIR, TURNS
 from graphtide.features.graph import (
     NO_RELATION,
     ORIGIN,
@@ -21,11 +21,13 @@ from graphtide.features.graph import (
     Graph,
 )
 from graphtide.features.layout import Layout
+from graphtide.features.neighbours import link_neighbours
 from graphtide.features.paths import PATH_FEATURES, Paths, read_paths
-from graphtide.features.update_log import UpdateLog, row_of
+from graphtide.features.update_log import NEIGHBOURS, UpdateLog, row_of
 from graphtide.tables.pairs import find_pair
 from graphtide.tables.records import (
     COUNTER,
+    SINCE,
     STATISTICS,
     Records,
     counter_fields,
@@ -33,6 +35,7 @@ from graphtide.tables.records import (
     value_before,
     version_before,
 )
+from graphtide_schemas.kinds import MICROSECONDS
 
 # The stream's two slowest counts would only tell its age, so its size takes their place.
 _TRAFFIC_FEATURES = (*counter_fields("stream")[:-3], "stream.live_nodes", "stream.live_edges", "stream.since")
@@ -47,6 +50,7 @@ _TARGET_FEATURES = (
     *habits.CYCLE_FEATURES,
     "is_source",
     "is_live",
+    "edge_age",
 )
 _RELATION_FEATURES = (*counter_fields("pair_in_relation"), *counter_fields("target_in_relation"))
 
@@ -62,29 +66,46 @@ BY_TURNS = _TARGET_FEATURES.index(habits.TURN_FEATURES[0])
 CYCLES = _TARGET_FEATURES.index(habits.CYCLE_FEATURES[0])
 IS_SOURCE = _TARGET_FEATURES.index("is_source")
 IS_LIVE = _TARGET_FEATURES.index("is_live")
-_PAIR_IN_RELATION = len(_TARGET_FEATURES)
-_TARGET_IN_RELATION = _PAIR_IN_RELATION + COUNTER
+_EDGE_AGE = _TARGET_FEATURES.index("edge_age")
+PAIR_IN_RELATION = len(_TARGET_FEATURES)
+_TARGET_IN_RELATION = PAIR_IN_RELATION + COUNTER
 
 # For each sort of record: its counters, and those with its values.
 _NODE_SIZE = (len(NODE.counters), len(NODE.readable))
 _PAIR_SIZE = (len(PAIR.counters), len(PAIR.readable))
 
-SLOT, TYPE, NODE_ROW, PAIR_ROW, _LINKS = range(5)
+# A reading's links: the node's slot and type, then the log's rows for its Z, the pair's and its neighbours'.
+# They stop short where a model reads no more.
+SLOT, TYPE, NODE_ROW, PAIR_ROW, FIRST_NEIGHBOUR = range(5)
 # The blocks of attribute statistics that an event reads, after the three of its source.
-_TARGET_SENT, _TARGET_RECEIVED, _FORWARD_MARKS, _REVERSE_MARKS, MARK_BLOCKS = range(3, 8)
+_TARGET_SENT, _TARGET_RECEIVED, FORWARD_MARKS, _REVERSE_MARKS, MARK_BLOCKS = range(3, 8)
 
 
 def target_features(layout: Layout) -> tuple[str, ...]:
     return _TARGET_FEATURES + _RELATION_FEATURES * layout.by_relation
 
 
+def link_count(layout: Layout) -> int:
+    return FIRST_NEIGHBOUR + NEIGHBOURS * layout.reads_neighbours
+
+
+def candidate_link_count(layout: Layout) -> int:
+    """For readings that only the heads for partners see."""
+    return link_count(layout) if layout.ranks_by_embeddings else NODE_ROW
+
+
 class Readings(NamedTuple):
     features: np.ndarray  # [readings, features]
-    links: np.ndarray  # [readings, 4]: the node's slot and type, and the log's rows for its Z and the pair's
+    links: np.ndarray  # [readings, links]
 
     @classmethod
-    def blank(cls, count: int, features: tuple[str, ...]) -> "Readings":
-        return cls(np.zeros((count, len(features)), np.float32), np.zeros((count, _LINKS), np.int32))
+    def blank(cls, count: int, features: tuple[str, ...], links: int) -> "Readings":
+        return cls(np.zeros((count, len(features)), np.float32), np.zeros((count, links), np.int32))
+
+    @property
+    def linked_rows(self) -> int:
+        """The most embeddings that filling these can copy into a log."""
+        return self.links[:, NODE_ROW:].size
 
     def take(self, rows: np.ndarray | slice) -> "Readings":
         return Readings(self.features[rows], self.links[rows])
@@ -114,10 +135,21 @@ def _read_counter(records: Records, slot: int, time: int, out: np.ndarray) -> No
 
 
 @inlined
-def _read_node(nodes: Records, log: UpdateLog, slot: int, time: int, out: Readings, index: int) -> None:
+def _read_node(graph: Graph, log: UpdateLog, slot: int, time: int, out: Readings, index: int) -> None:
+    nodes = graph.nodes
+    links = out.links[index]
     _read_record(nodes, slot, time, _NODE_SIZE, out.features[index])
-    out.links[index, SLOT] = slot
-    out.links[index, NODE_ROW] = row_of(log, nodes, slot, version_before(nodes, slot, time), slot)
+    links[SLOT] = slot
+    if len(links) > NODE_ROW:
+        links[NODE_ROW] = row_of(log, nodes, slot, version_before(nodes, slot, time), slot)
+    if len(links) > FIRST_NEIGHBOUR:
+        _link_neighbours(graph, log, slot, time, links[FIRST_NEIGHBOUR:])
+
+
+@inner
+def _link_neighbours(graph: Graph, log: UpdateLog, slot: int, time: int, out: np.ndarray) -> None:
+    """Few models need this, so it is kept out of line."""
+    link_neighbours(graph, log, slot, time, out)
 
 
 @inner
@@ -126,7 +158,7 @@ def read_source(
 ) -> int:
     """Reads a node at `time` and the stream at `now`. A newcomer reads as ORIGIN; returns the slot read."""
     source = known_or(graph, slot, time, ORIGIN)
-    _read_node(graph.nodes, log, source, time, out, index)
+    _read_node(graph, log, source, time, out, index)
     _read_counter(graph.nodes, STREAM, now, out.features[index, TRAFFIC:])
     out.features[index, LIVE_NODES] = value_before(graph.nodes, STREAM, now, DEGREE)
     out.features[index, LIVE_EDGES] = value_before(graph.nodes, ORIGIN, now, DEGREE)
@@ -158,7 +190,7 @@ def read_target(
     pairs = graph.pairs
     features = out.features[index]
     target = known_or(graph, slot, now, STRANGER)
-    _read_node(graph.nodes, log, target, now, out, index)
+    _read_node(graph, log, target, now, out, index)
     out.links[index, TYPE] = graph.type[target]
 
     pair = find_pair(graph.pair_index, source, target, NO_RELATION)
@@ -175,13 +207,19 @@ def read_target(
 
     if relation != NO_RELATION:
         pair = find_pair(graph.pair_index, source, target, relation)
-    if len(features) > _PAIR_IN_RELATION:
+    if len(features) > PAIR_IN_RELATION:
         from_anyone = find_pair(graph.pair_index, STREAM, target, relation)
-        _read_counter(pairs, pair, time, features[_PAIR_IN_RELATION:])
+        _read_counter(pairs, pair, time, features[PAIR_IN_RELATION:])
         _read_counter(pairs, from_anyone, now, features[_TARGET_IN_RELATION:])
     features[IS_SOURCE] = target == source
-    features[IS_LIVE] = value_before(pairs, pair, time, LIVE)
-    out.links[index, PAIR_ROW] = row_of(log, pairs, pair, version_before(pairs, pair, time), ~pair)
+    version = version_before(pairs, pair, time)
+    history = pairs.history[pair, version]
+    features[IS_LIVE] = history[LIVE]
+    if history[LIVE]:
+        elapsed = max(time - pairs.times[pair, version], 0) / MICROSECONDS
+        features[_EDGE_AGE] = history[EDGE_AGE] + history[EVENTS + SINCE] + elapsed
+    if out.links.shape[1] > PAIR_ROW:
+        out.links[index, PAIR_ROW] = row_of(log, pairs, pair, version, ~pair)
 
 
 @inlined
@@ -202,5 +240,5 @@ def read_marks(graph: Graph, source: int, target: int, relation: int, time: int,
         _read_marks(graph.nodes, target, RECEIVED_MARKS, time, out[_TARGET_RECEIVED])
         forward = find_pair(graph.pair_index, source, target, relation)
         reverse = find_pair(graph.pair_index, target, source, relation)
-        _read_marks(graph.pairs, forward, OWN_MARKS, time, out[_FORWARD_MARKS])
+        _read_marks(graph.pairs, forward, OWN_MARKS, time, out[FORWARD_MARKS])
         _read_marks(graph.pairs, reverse, OWN_MARKS, time, out[_REVERSE_MARKS])

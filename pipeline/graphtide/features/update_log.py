@@ -34,10 +34,10 @@ class UpdateLog(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def with_room(cls, participants: int, readings: int) -> "UpdateLog":
-        """For events with this many participants in all, and for this many readings."""
+    def with_room(cls, participants: int, links: int) -> "UpdateLog":
+        """For events with this many participants in all, and for readings with this many links."""
         updates = 2 * participants
-        loads = updates * (NEIGHBOURS + 2) + 2 * readings
+        loads = updates * (NEIGHBOURS + 2) + links
         return cls(
             np.empty((updates, 1 + NEIGHBOURS), np.int32),
             np.empty(updates, np.int32),

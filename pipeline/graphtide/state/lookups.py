@@ -13,6 +13,7 @@ from graphtide.features.readings import (
     Readings,
     approach_of,
     blank_marks,
+    link_count,
     read_marks,
     read_source,
     read_target,
@@ -47,10 +48,10 @@ class Found(NamedTuple):
 def look_up(state: State, paths: Paths, asked: Asked) -> Found:
     layout = state.layout
     graph = state.graph
-    sources = Readings.blank(len(asked.sources), SOURCE_FEATURES)
-    targets = Readings.blank(len(asked.targets), target_features(layout))
+    sources = Readings.blank(len(asked.sources), SOURCE_FEATURES, link_count(layout))
+    targets = Readings.blank(len(asked.targets), target_features(layout), link_count(layout))
     marks = blank_marks(len(asked.sources), layout)
-    log = UpdateLog.with_room(0, len(asked.sources) + len(asked.targets))
+    log = UpdateLog.with_room(0, sources.linked_rows + targets.linked_rows)
     _read(
         graph, log, paths, Asked(*(np.array(column, np.int64) for column in asked)), sources, targets, marks
     )
@@ -96,5 +97,5 @@ def search_partners(state: State, paths: Paths, source: int, now: int) -> np.nda
     _trace(graph, paths, source, now)
     near = paths.slots[: paths.ends[END]]
     best = near[np.argsort(-paths.weights[: len(near), 1], kind="stable")[:_THIRD_HOPS]]
-    found = np.unique(np.concatenate([near, graph.ring[best, LATEST].ravel(), graph.active]))
+    found = np.unique(np.concatenate([near, graph.ring[best, LATEST].ravel(), graph.active, graph.popular]))
     return found[graph.nodes.history[found, LATEST, ALIVE] > 0]

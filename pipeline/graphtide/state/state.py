@@ -136,6 +136,8 @@ class State:
             next_link=self.pairs.arrays["next_link"],
             active=self.stream.arrays["active"][0],
             partners_seen=self.stream.arrays["partners_seen"],
+            popular=self.stream.arrays["popular"][0],
+            attends_to_deleted=self.layout.attends_to_deleted,
         )
 
     @property

@@ -7,11 +7,13 @@ from graphtide.features.counters import (
     ALIVE,
     DECLARED,
     DEGREE,
+    EDGE_AGE,
     EVENTS,
     LIVE,
     OWN,
     RECEIVED,
     SENT,
+    count_edges,
     note_contact,
     note_first_contact,
     take_turn,
@@ -28,12 +30,13 @@ from graphtide.features.graph import (
     STREAM,
     Graph,
 )
+from graphtide.features.neighbours import AFTER_ALL, link_neighbours
+from graphtide.features.popular import challenge
 from graphtide.features.update_log import (
     ANCHOR,
     COUNT,
     ELAPSED,
     FORWARD_COUNT,
-    NEIGHBOURS,
     NEWCOMERS,
     PAIR,
     PARTNER,
@@ -148,11 +151,14 @@ def _connect(graph: Graph, log: UpdateLog, events: Events, event: int, source: i
     pause = max(time - pairs.times[answered, LATEST], 0) / MICROSECONDS if reverse else NEVER
     elapsed = pairs.history[pair, LATEST, EVENTS + SINCE]
     note_contact(nodes, pairs, source, target, pair)
+    count_edges(pairs.history[pair, LATEST], int(kind == ADD_EDGE) - int(kind == DELETE_EDGE))
     if relation != NO_RELATION:
         pair = _touch_pair(graph, source, target, relation, time)
         elapsed = pairs.history[pair, LATEST, EVENTS + SINCE]
         fire(pairs, pair, EVENTS)
     _note(pairs, pair, OWN_MARKS, EVENTS, events, event)
+    history = pairs.history[pair, LATEST]
+    history[EDGE_AGE] = history[EDGE_AGE] + elapsed if history[LIVE] else 0
     if kind in (ADD_EDGE, DELETE_EDGE):
         _set_live(graph, pair, time, kind == ADD_EDGE)
     _receive(graph, events, event, source, target)
@@ -200,6 +206,7 @@ def _receive(graph: Graph, events: Events, event: int, source: int, target: int)
 def note_active(graph: Graph, slot: int) -> None:
     graph.active[graph.partners_seen[0] % ACTIVE] = slot
     graph.partners_seen[0] += 1
+    challenge(graph, slot)
 
 
 @inlined
@@ -214,13 +221,7 @@ def _plan_node_update(graph: Graph, log: UpdateLog, slot: int, event: int, role:
         if earlier[TOTAL]:
             log.drivers[update, PAUSE] = earlier[SINCE] + elapsed / MICROSECONDS
             log.drivers[update, COUNT] = earlier[TOTAL]
-    attended = 0
-    for neighbour in graph.ring[slot, LATEST]:
-        if neighbour == STRANGER or attended == NEIGHBOURS:
-            break
-        if nodes.history[neighbour, LATEST, ALIVE]:
-            attended += 1
-            log.reads[update, attended] = row_of(log, nodes, neighbour, LATEST, neighbour)
+    link_neighbours(graph, log, slot, AFTER_ALL, log.reads[update, 1:])
     return update
 
 

@@ -5,30 +5,32 @@ from typing import NamedTuple
 import numpy as np
 
 from graphtide.compiled.kernels import inlined, inner, kernel
-from graphtide.features.counters import ALIVE, EVENTS, LIVE, OWN, RECEIVED, SENT
+from graphtide.features.counters import EVENTS, OWN, RECEIVED, SENT
 from graphtide.features.graph import NO_RELATION, ORIGIN, STRANGER, STREAM, Graph
 from graphtide.features.layout import Layout
-from graphtide.features.paths import END, RING_END, Paths, trace
+from graphtide.features.paths import Paths, trace
 from graphtide.features.readings import (
     SOURCE_FEATURES,
     Readings,
     approach_of,
     blank_marks,
+    candidate_link_count,
+    link_count,
     read_marks,
     read_source,
     read_target,
     target_features,
 )
+from graphtide.features.shortlist import NO_SCREEN, Chooser, Screen, fill_shortlist
 from graphtide.features.update_log import UpdateLog, abandon
 from graphtide.state.admission import Admitted, Events, settle
 from graphtide.state.state import State
 from graphtide.state.updates import ADD_EDGE, ADD_NODE, INTERACTION, apply_event, is_possible
 from graphtide.tables.pairs import find_pair
-from graphtide.tables.records import COUNTER, LATEST, SINCE, TOTAL
+from graphtide.tables.records import COUNTER, LATEST, SINCE
 
 # An event's counters in arrival order, itself included: its pair's, its source's and its target's.
 PAIR_BURST, SOURCE_BURST, TARGET_BURST, BURSTS = range(4)
-_RING_SHARE = 0.7
 
 
 class Foresight(NamedTuple):
@@ -53,14 +55,17 @@ class Observations(NamedTuple):
     after: Readings  # the source after it, if asked for
     later: Readings  # the source when it next acts, if there are candidates
     candidates: Readings  # [events * shortlist]; a slot of STRANGER is padding
+    screen: Screen  # picks them
 
     @classmethod
     def blank(
-        cls, events: Events, wanted: np.ndarray, layout: Layout, after: bool, shortlist: int
+        cls, events: Events, wanted: np.ndarray, layout: Layout, after: bool, screen: Screen | None = None
     ) -> "Observations":
         partners = (events.offsets[1:] - events.offsets[:-1] - 1)[wanted]
         count = len(partners)
         columns = target_features(layout)
+        links = link_count(layout)
+        shortlist = len(screen.shortlist.members) if screen else 0
         offsets = np.zeros(count + 1, np.int64)
         partners.cumsum(out=offsets[1:])
         return cls(
@@ -69,29 +74,30 @@ class Observations(NamedTuple):
             possible=events.possible,
             created=np.zeros(len(wanted), bool),
             age=np.zeros(count, np.float32),
-            source=Readings.blank(count, SOURCE_FEATURES),
-            targets=Readings.blank(offsets[-1] + 1, columns),
+            source=Readings.blank(count, SOURCE_FEATURES, links),
+            targets=Readings.blank(offsets[-1] + 1, columns, links),
             marks=blank_marks(count, layout),
             bursts=np.zeros((offsets[-1], BURSTS, COUNTER), np.float32),
-            after=Readings.blank(count * after, SOURCE_FEATURES),
-            later=Readings.blank(count * (shortlist > 0), SOURCE_FEATURES),
-            candidates=Readings.blank(count * shortlist, columns),
+            after=Readings.blank(count * after, SOURCE_FEATURES, links),
+            later=Readings.blank(count * (shortlist > 0), SOURCE_FEATURES, candidate_link_count(layout)),
+            candidates=Readings.blank(count * shortlist, columns, candidate_link_count(layout)),
+            screen=screen or NO_SCREEN,
         )
 
     @classmethod
     def nothing(cls, events: Events, layout: Layout) -> "Observations":
-        return cls.blank(events, np.zeros(len(events.kind), bool), layout, False, 0)
+        return cls.blank(events, np.zeros(len(events.kind), bool), layout, False)
 
     @property
-    def readings(self) -> int:
-        return sum(len(part.links) for part in self if isinstance(part, Readings))
+    def linked_rows(self) -> int:
+        return sum(part.linked_rows for part in self if isinstance(part, Readings))
 
 
 def walk_through(
     state: State, paths: Paths, admitted: Admitted, seen: Observations, foresight: Foresight
 ) -> UpdateLog:
     """Applies admitted rows. The caller works out the embeddings that the log calls for, and stores them."""
-    log = UpdateLog.with_room(len(admitted.events.slots), seen.readings)
+    log = UpdateLog.with_room(len(admitted.events.slots), seen.linked_rows)
     walk(state.graph, log, paths, admitted.events, seen, foresight)
     settle(state, admitted)
     return log.trimmed()
@@ -197,26 +203,16 @@ def _read_shortlist(
     time: int,
     now: int,
 ) -> None:
-    """The source's latest counterparts, then whoever anyone chose lately, then nodes two hops away."""
     index = seen.row[event]
-    relation = events.relation[event]
-    out = seen.candidates
-    size = len(out.links) // len(seen.later.links)
+    relation = np.int64(events.relation[event])
+    screen = seen.screen
     source = read_source(graph, log, events.slots[events.offsets[event]], time, now, seen.later, index)
     trace(graph, paths, source, now)
-    row = index * size
-    end = (index + 1) * size
-    for entry in range(1, paths.ends[END]):
-        slot = paths.slots[entry]
-        in_ring = entry < paths.ends[RING_END]
-        history = graph.nodes.history[slot, LATEST]
-        wanted = row < end - size * (1 - _RING_SHARE) if in_ring else history[RECEIVED + TOTAL] > 0
-        if wanted and events.kind[event] == ADD_EDGE:
-            wanted = not graph.pairs.history[
-                find_pair(graph.pair_index, source, slot, relation), LATEST, LIVE
-            ]
-        if wanted and history[ALIVE]:
-            read_target(graph, log, paths, approach_of(source, relation, time, now), slot, out, row)
-            row += 1
-        if row == end:
-            break
+    adds_edge = events.kind[event] == ADD_EDGE
+    fill_shortlist(
+        graph, paths, screen, Chooser(source, relation, screen.relation_codes[event], adds_edge, time, now)
+    )
+    approach = approach_of(source, relation, time, now)
+    for row, slot in enumerate(screen.shortlist.members, index * len(screen.shortlist.members)):
+        if slot != STRANGER:
+            read_target(graph, log, paths, approach, slot, seen.candidates, row)

@@ -16,12 +16,9 @@ from torch import Tensor, nn
 from graphtide.events.intensities import EDGE_KINDS
 from graphtide.events.network import Network
 from graphtide.training.examples import Lesson
-from graphtide.training.losses import losses
+from graphtide.training.recipes import recipe_for
 
 BATCH = 128
-_HEAD_RATE = 7e-3
-_CELL_RATE = 1e-2
-_EDGE_RATE = 3e-3  # few edges change, and at the heads' rate those are memorised within a round
 _EPOCHS = 5
 _LEAST_STEPS = 600
 _MOST_STEPS = 2400
@@ -44,7 +41,7 @@ def mean_losses(network: Network, table: Tensor, lesson: Lesson, rows: Tensor) -
     totals: dict[str, float] = {}
     for first in range(0, len(rows), 2 * BATCH):
         examples = lesson.examples.take(rows[first : first + 2 * BATCH]).to(table.device)
-        for name, loss in losses(network, table, examples).items():
+        for name, loss in recipe_for(network.design).losses(network, table, examples).items():
             totals[name] = totals.get(name, 0.0) + float(loss) / len(rows)
     return totals
 
@@ -54,15 +51,18 @@ class Descent:
         self.network = network
         self.lesson = lesson
         self.generator = generator
+        self.recipe = recipe_for(network.design)
         self.steps = planned_steps(len(lesson.training), effort)
         self.rounds = max(round(_ROUNDS * min(effort, 1)), 2)
         self.validation = lesson.validation[:: 1 + len(lesson.validation) // _MOST_VALIDATED]
         # What is validated and kept is a running average of the weights, which is steadier than any one step.
-        self.average = copy.deepcopy(network).requires_grad_(False)
+        self.average = copy.deepcopy(network, {id(network.embedder): network.embedder})
         self.weights, self.averaged = (_head_weights(each) for each in (network, self.average))
         self.heads = torch.optim.AdamW(_head_groups(network, len(lesson.training)), fused=True)
         self.cell = torch.optim.Adam(
-            [{"params": network.embedder.parameters(), "peak": _CELL_RATE}], betas=(0.8, 0.95), fused=True
+            [{"params": network.embedder.parameters(), "peak": self.recipe.cell_rate}],
+            betas=(0.8, 0.95),
+            fused=True,
         )
         self.queue: list[Tensor] = []
         self.step = 0
@@ -133,7 +133,8 @@ class Descent:
             odds = torch.linspace(1, _LATEST_ODDS, len(training))
             drawn = torch.multinomial(odds, 64 * BATCH, replacement=True, generator=self.generator)
             self.queue = list(training[drawn].split(BATCH))
-        parts = losses(self.network, table, self.lesson.examples.take(self.queue.pop()).to(table.device))
+        examples = self.lesson.examples.take(self.queue.pop()).to(table.device)
+        parts = self.recipe.losses(self.network, table, examples)
         loss = torch.stack(list(parts.values())).sum() / BATCH
         loss.backward()
         nn.utils.clip_grad_norm_(self.weights, _GRADIENT_LIMIT, foreach=True)
@@ -160,12 +161,13 @@ def _head_weights(network: Network) -> list[Tensor]:
 
 def _head_groups(network: Network, examples: int) -> list[dict[str, Any]]:
     """Pairs and waits would memorise who did what and when. The other heads must fit rare kinds."""
+    recipe = recipe_for(network.design)
     strong = min(800 / planned_steps(examples, 1), 0.7)
     of_edges = tuple(f"pair_scores.{kind.name}." for kind in EDGE_KINDS)
     groups: dict[tuple[float, float], list[Tensor]] = {}
     for name, weights in network.named_parameters():
         if not name.startswith("embedder."):
             decay = strong if name.startswith(("pair_scores.", "waits.")) else 0.05
-            peak = _EDGE_RATE if name.startswith(of_edges) else _HEAD_RATE
+            peak = recipe.edge_rate if name.startswith(of_edges) else recipe.head_rate
             groups.setdefault((decay * (weights.ndim > 1), peak), []).append(weights)
     return [{"params": each, "weight_decay": decay, "peak": peak} for (decay, peak), each in groups.items()]

@@ -12,15 +12,24 @@ from graphtide.events.design import KINDS, Design
 from graphtide.events.embedder import EmbedderInputs
 from graphtide.events.inputs import Sources, Targets
 from graphtide.events.network import Network
-from graphtide.features.graph import ORIGIN
+from graphtide.features.counters import RECEIVED
+from graphtide.features.graph import FIRST_ENTITY, ORIGIN
 from graphtide.features.paths import Paths
-from graphtide.features.readings import SLOT, SOURCE_FEATURES, Readings, target_features
+from graphtide.features.readings import (
+    SLOT,
+    SOURCE_FEATURES,
+    Readings,
+    candidate_link_count,
+    link_count,
+    target_features,
+)
 from graphtide.features.update_log import UpdateLog, abandon
 from graphtide.state.admission import Admitted, admit, settle
 from graphtide.state.clock import BEFORE_ALL
 from graphtide.state.state import State
 from graphtide.state.walk import Observations
 from graphtide.tables.arrow import to_numpy
+from graphtide.tables.records import LATEST, TOTAL
 from graphtide.training.sampling import EDGE_SAMPLES, NODE_SAMPLES, RIVALS, Negatives, walk_and_sample
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
@@ -93,12 +102,11 @@ def collect(
     rows = wanted.nonzero()[0]
     clock = admitted.events.time
     times, seconds = _sample_times(clock, rows, earlier_time, design.resolution, random)
-    seen = Observations.blank(admitted.events, wanted, design.layout, True, 0)
+    seen = Observations.blank(admitted.events, wanted, design.layout, True)
     edges = EDGE_SAMPLES if Kind.ADD_EDGE in admitted.events.kind or state.sizes()["live_edges"] else 1
-    negatives = _blank_negatives(times, edges, design, random)
-    log = UpdateLog.with_room(
-        len(admitted.events.slots), seen.readings + len(rows) * (RIVALS + NODE_SAMPLES + 2 * edges)
-    )
+    negatives = _blank_negatives(times, edges, design, random, *_order_of_choice(state, admitted))
+    sampled = sum(part.linked_rows for part in negatives if isinstance(part, Readings))
+    log = UpdateLog.with_room(len(admitted.events.slots), seen.linked_rows + sampled)
     walk_and_sample(
         state.graph, log, Paths.empty(), admitted.events, seen, negatives, design.foresight, earlier_nodes
     )
@@ -156,20 +164,44 @@ def _side_by_side(first: np.ndarray, others: np.ndarray, count: int) -> np.ndarr
     )
 
 
-def _blank_negatives(times: np.ndarray, edges: int, design: Design, random: np.random.Generator) -> Negatives:
+def _order_of_choice(state: State, admitted: Admitted) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes by when each is first a target, and for each event how many have been one before it."""
+    events = admitted.events
+    count = len(events.kind)
+    is_target = np.ones(len(events.slots), bool)
+    is_target[events.offsets[:-1]] = False
+    first = np.where(state.nodes["history"][:, LATEST, RECEIVED + TOTAL] > 0, -1, count)
+    np.minimum.at(first, events.slots[is_target], np.arange(count).repeat(np.diff(events.offsets))[is_target])
+    first[:FIRST_ENTITY] = count
+    order = np.argsort(first, kind="stable")
+    return order, np.searchsorted(first[order], np.arange(count))
+
+
+def _blank_negatives(
+    times: np.ndarray,
+    edges: int,
+    design: Design,
+    random: np.random.Generator,
+    by_first_choice: np.ndarray,
+    chosen_before: np.ndarray,
+) -> Negatives:
     count = len(times)
     columns = target_features(design.layout)
+    links = link_count(design.layout)
     return Negatives(
-        rivals=Readings.blank(count * RIVALS, columns),
+        rivals=Readings.blank(count * RIVALS, columns, candidate_link_count(design.layout)),
         rival_weights=np.zeros(count * RIVALS, np.float32),
         times=times,
-        nodes=Readings.blank(count * NODE_SAMPLES, SOURCE_FEATURES),
+        nodes=Readings.blank(count * NODE_SAMPLES, SOURCE_FEATURES, links),
         node_weights=np.zeros(count * NODE_SAMPLES, np.float32),
-        edge_sources=Readings.blank(count * edges, SOURCE_FEATURES),
-        edge_targets=Readings.blank(count * edges, columns),
+        edge_sources=Readings.blank(count * edges, SOURCE_FEATURES, links),
+        edge_targets=Readings.blank(count * edges, columns, links),
         edge_weights=np.zeros(count * edges, np.float32),
         edge_relations=np.zeros(count * edges, np.int32),
         draws=random.integers(2**62, size=1),
+        by_first_choice=by_first_choice,
+        place=np.argsort(by_first_choice),
+        chosen_before=chosen_before,
     )
 
 

@@ -17,11 +17,13 @@ from graphtide.events.network import Network
 from graphtide.model import Model
 from graphtide.state.admission import without_labels
 from graphtide.state.snapshots import borrowed
+from graphtide.training.blending import blend_forecasts
 from graphtide.training.calibrating import calibrate
 from graphtide.training.descent import BATCH, Descent, mean_losses, planned_steps
 from graphtide.training.designing import fit_layout, fit_time_scales
 from graphtide.training.examples import collect, most_examples
 from graphtide.training.priming import prime
+from graphtide.training.screening import fit_screening
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.errors import GraphtideError
 
@@ -109,6 +111,8 @@ def train(
     descent = Descent(network, lesson._replace(inputs=lesson.inputs.to(device)), settings.effort, generator)
     curve = descent.run(lambda done, total: report("Training", done, total))
     calibrate(network.cpu(), lesson, random)
+    blend_forecasts(network, lesson)
+    fit_screening(network, lesson)
     return Model(network, ontology, curve + (beliefs.learning_curve if beliefs else []), beliefs)
 
 
@@ -146,7 +150,7 @@ def _starting_network(
         offsets = range(0, first, max(first // _SAMPLED_SLICES, _SLICE))
         earlier = [without_labels(events.slice(offset, min(_SLICE, first - offset))) for offset in offsets]
         layout = fit_layout(pa.concat_batches([*earlier, training]), training, ontology)
-        design = Design(preset=settings.preset, layout=layout).from_seed(settings.seed)
+        design = Design.of(settings.preset, layout).from_seed(settings.seed)
         return Network.seeded(fit_time_scales(design, training), settings.seed)
     live = start.model
     network = Network.seeded(

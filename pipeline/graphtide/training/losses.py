@@ -13,23 +13,24 @@ from graphtide.training.examples import Examples
 from graphtide_schemas.kinds import Kind
 
 # Shares are trained by ranking; this much of the likelihood's other half keeps them summing to 1.
-_NORMALISING = 0.25
+NORMALISING = 0.25
 _SAMPLED_WAITS = 0.1  # beside the wait after an event for the next of its own kind, which predictions carry
 _WILD = 7.0
-RHO = 1.0  # the paper preset's weight on negatives
 
 
 def losses(network: Network, table: Tensor, examples: Examples) -> dict[str, Tensor]:
     """Keyed by the name of the head that each part trains."""
-    kinds = network.kind_counts.nonzero()[:, 0]
-    parts = {
-        "node_rates": _node_rates(network, table, examples),
-        "waits": _waits(network, table, examples, kinds),
-    }
+    parts = {"node_rates": _node_rates(network, table, examples)}
     for kind in PARTNER_KINDS + EDGE_KINDS:
         if network.kind_counts[kind]:
             loss = _shares if kind in PARTNER_KINDS else _edge_rates
             parts[f"pair_scores.{kind.name}"] = loss(network, table, examples, kind)
+    return parts | forecast_losses(network, table, examples)
+
+
+def forecast_losses(network: Network, table: Tensor, examples: Examples) -> dict[str, Tensor]:
+    """Those of the heads for waits and attributes."""
+    parts = {"waits": _waits(network, table, examples, network.kind_counts.nonzero()[:, 0])}
     if network.marks is not None:
         inputs = embed(table, examples.sources, examples.targets)
         expected = network.marks(inputs, examples.kinds, examples.statistics)
@@ -64,9 +65,6 @@ def _node_rates(network: Network, table: Tensor, examples: Examples) -> Tensor:
     observed = observed * ((kinds != Kind.DELETE_EDGE) & (kinds != Kind.UPDATE_EDGE))
     chosen = log_relations[:count] * ((kinds == Kind.ADD_EDGE) | (kinds == Kind.INTERACTION))
     exposures = node_exposures(examples) * (network.kind_counts > 0)
-    if network.design.literal:
-        # Newcomers, who can neither change nor be deleted, are the non-logical negatives.
-        exposures = RHO * (exposures > 0) / exposures.shape[1]
     return _expected_count(log_rates[count:], exposures.flatten(0, 1)) - observed.sum() - chosen.sum()
 
 
@@ -84,13 +82,9 @@ def _shares(network: Network, table: Tensor, examples: Examples, kind: Kind) -> 
     every = len(rows) == len(examples.kinds)
     sources, rivals = (part if every else part.take(rows) for part in (examples.sources, examples.rivals))
     log_shares = network.pair_score(kind)(embed(table, sources, rivals))  # type: ignore[arg-type]
-    if network.design.literal:
-        negative = examples.rival_weights[rows, 1:] > 0
-        mean = (log_shares[:, 1:].exp() * negative).sum(dim=1) / negative.sum(dim=1).clamp(min=1)
-        return (RHO * mean - log_shares[:, 0]).sum()
     log_total = (log_shares + rival_weights(examples, kind)[rows].log()).logsumexp(dim=1)
     unnormalised = log_total.clamp(max=10).expm1() - log_total
-    return (log_total - log_shares[:, 0] + _NORMALISING * unnormalised).sum()
+    return (log_total - log_shares[:, 0] + NORMALISING * unnormalised).sum()
 
 
 def observed_edges(examples: Examples, kind: Kind) -> Tensor:
@@ -104,11 +98,6 @@ def _edge_rates(network: Network, table: Tensor, examples: Examples, kind: Kind)
     sources = [examples.sources.take(rows), flat(examples.edge_sources)]
     targets = [examples.targets.take(rows), live]
     exposures = examples.edge_exposure.flatten()
-    if network.design.literal:
-        # The non-logical negative: an edge to nobody.
-        sources.append(sources[1])
-        targets.append(Targets(*map(torch.zeros_like, live)))
-        exposures = (RHO / 2 / examples.edge_exposure.shape[1] * (exposures > 0)).repeat(2)
     inputs = embed(
         table,
         Sources(*map(torch.cat, zip(*sources, strict=True))),

@@ -6,12 +6,14 @@ import torch
 
 from graphtide.events.design import KINDS
 from graphtide.events.inputs import PairLayer, SourceLayer
-from graphtide.events.intensities import EDGE_KINDS, PARTNER_KINDS
+from graphtide.events.intensities import EDGE_KINDS, PARTNER_KINDS, Affinity
 from graphtide.events.network import Network
-from graphtide.features.graph import STRANGER
-from graphtide.features.readings import SLOT
+from graphtide.features.graph import FIRST_ENTITY, STRANGER
+from graphtide.features.readings import SLOT, TYPE
 from graphtide.training import losses
+from graphtide.training.blending import start_from_last_values
 from graphtide.training.examples import Examples
+from graphtide.training.recipes import recipe_for
 from graphtide_schemas.kinds import Kind
 
 
@@ -19,15 +21,52 @@ from graphtide_schemas.kinds import Kind
 def prime(network: Network, sample: Examples, counts: torch.Tensor) -> None:
     """Prime what has not been trained yet. `counts` are the training events of each kind."""
     _fit_inputs(network, sample)
+    has_base_rates = recipe_for(network.design).has_base_rates
     if not network.kind_counts.any():
-        relations = torch.bincount(sample.sources.relation, minlength=len(network.node_rates.relations.bias))
-        network.node_rates.relations.bias.copy_((relations + 0.01).log())
+        if has_base_rates:
+            _prime_relations(network, sample)
         _prime_waits(network, sample, Kind.ADD_NODE)
     for kind in Kind:
         if kind < KINDS and not network.kind_counts[kind]:
-            _prime_rates(network, sample, kind)
+            if has_base_rates:
+                _prime_rates(network, sample, kind)
             _prime_waits(network, sample, kind)
+            if network.marks is not None:
+                start_from_last_values(network.marks, sample, kind)
     network.kind_counts += counts
+
+
+def _prime_relations(network: Network, sample: Examples) -> None:
+    head = network.node_rates
+    sources = sample.sources
+    relations = torch.bincount(sources.relation, minlength=len(head.relations.bias)) + 0.01
+    head.relations.bias.copy_(relations.log())
+    types = sources.links[:, TYPE] * (sources.links[:, SLOT] >= FIRST_ENTITY)
+    found = _count(head.affinity, sources.relation, types, sample.has_rivals.float())
+    _prime_affinity(head.affinity, found, (relations / relations.sum())[:, None] * found.sum(dim=0))
+
+
+def _prime_partner_types(affinity: Affinity, sample: Examples, kind: Kind) -> None:
+    """By how often each relation chose each type, against how often a uniform choice would have."""
+    rows = sample.has_rivals & (sample.kinds == kind)
+    relations = sample.sources.relation[rows, None]
+    types = sample.rivals.links[rows, :, TYPE]
+    weights = sample.rival_weights[rows]
+    found = _count(affinity, relations, types[:, :1], weights[:, :1])
+    _prime_affinity(
+        affinity, found, _count(affinity, relations, types, weights / weights.sum(1, keepdim=True))
+    )
+
+
+def _count(
+    affinity: Affinity, relations: torch.Tensor, types: torch.Tensor, weights: torch.Tensor
+) -> torch.Tensor:
+    return torch.zeros(affinity.shape).index_put_((relations.long(), types.long()), weights, accumulate=True)
+
+
+def _prime_affinity(affinity: Affinity, found: torch.Tensor, expected: torch.Tensor) -> None:
+    if affinity.applies:
+        affinity.table.copy_(((found + 1) / (expected + 1)).log())
 
 
 def _fit_inputs(network: Network, sample: Examples) -> None:
@@ -60,7 +99,10 @@ def _prime_rates(network: Network, sample: Examples, kind: Kind) -> None:
     network.node_rates.link.base[kind] = log_rate
     if kind in PARTNER_KINDS:
         rivals = float(sample.rival_weights.sum()) / max(int(sample.has_rivals.sum()), 1)
-        network.pair_score(kind).link.base.fill_(-math.log(max(rivals, 1)))
+        head = network.pair_score(kind)
+        head.link.base.fill_(-math.log(max(rivals, 1)))
+        if head.affinity is not None:
+            _prime_partner_types(head.affinity, sample, kind)
 
 
 def _prime_waits(network: Network, sample: Examples, kind: Kind) -> None:

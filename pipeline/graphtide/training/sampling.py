@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphtide.compiled.kernels import inlined, inner, kernel, uniform
-from graphtide.features.counters import ALIVE, DEGREE, LIVE, RECEIVED
+from graphtide.features.counters import ALIVE, DEGREE, LIVE
 from graphtide.features.graph import FIRST_ENTITY, ORIGIN, RING, STRANGER, STREAM, Graph
 from graphtide.features.paths import END, RECENT_END, RING_END, Paths, entry_of, trace
 from graphtide.features.readings import SLOT, Readings, approach_of, read_source, read_target
@@ -13,7 +13,7 @@ from graphtide.features.update_log import UpdateLog
 from graphtide.state.admission import Events
 from graphtide.state.updates import ADD_EDGE, INTERACTION
 from graphtide.state.walk import Foresight, Observations, apply_and_read, read_before
-from graphtide.tables.records import TOTAL, value_before, version_before
+from graphtide.tables.records import value_before, version_before
 
 RIVALS = 40  # for each event with a partner: that partner, then any newcomer, then others
 NODE_SAMPLES = 4  # for each event: newcomers, a node just seen, one lately seen, and any other
@@ -23,7 +23,7 @@ _RING_HEAD = 8
 _RING_TAIL = 6
 _RECENT = 8
 _TWO_HOP = 6
-_NEVER_CHOSEN_ODDS = 0.125
+_NEVER_CHOSEN = 2
 _ATTEMPTS = 1024
 
 
@@ -40,6 +40,10 @@ class Negatives(NamedTuple):
     edge_weights: np.ndarray
     edge_relations: np.ndarray
     draws: np.ndarray  # [1]: the random generator's state
+    # All nodes, by when each was first a target. Rivals are drawn mostly from those that have been one.
+    by_first_choice: np.ndarray
+    place: np.ndarray  # [nodes]: each one's place in that order
+    chosen_before: np.ndarray  # [all events]: how many had been a target before each
 
 
 @kernel
@@ -117,21 +121,23 @@ def _sample_rivals(
                 weights[row] = (upper - lower) / count
                 row += 1
         lower = upper
-    # The rest of the graph, uniformly, but sparing with nodes that nobody has ever chosen.
-    first_uniform = row
-    attempts = 0
-    entities = node_count - FIRST_ENTITY
-    while row < end and attempts < min(_ATTEMPTS, 4 * entities):
-        attempts += 1
-        slot = FIRST_ENTITY + int(_draw(negatives) * entities)
-        if slot != partner and not entry_of(paths, slot) and value_before(graph.nodes, slot, time, ALIVE):
-            odds = 1.0 if value_before(graph.nodes, slot, time, RECEIVED + TOTAL) else _NEVER_CHOSEN_ODDS
-            if _draw(negatives) < odds:
+    # The rest of the graph, uniformly: a few that nobody has chosen, and then those that somebody has.
+    chosen = negatives.chosen_before[event]
+    for of_chosen in (False, True):
+        stratum = chosen if of_chosen else node_count - FIRST_ENTITY
+        first_drawn = row
+        limit = end if of_chosen else row + _NEVER_CHOSEN
+        attempts = 0
+        while row < limit and attempts < min(_ATTEMPTS, 4 * stratum):
+            attempts += 1
+            drawn = int(_draw(negatives) * stratum)
+            slot = negatives.by_first_choice[drawn] if of_chosen else FIRST_ENTITY + drawn
+            is_rival = slot != partner and (negatives.place[slot] < chosen) == of_chosen
+            if is_rival and not entry_of(paths, slot) and value_before(graph.nodes, slot, time, ALIVE):
                 slots[row] = slot
-                weights[row] = 1 / odds
                 row += 1
-    for drawn in range(first_uniform, row):
-        weights[drawn] *= entities / attempts
+        for rival in range(first_drawn, row):
+            weights[rival] = stratum / attempts
     approach = approach_of(seen.source.links[index, SLOT], events.relation[event], time, time)
     for rival in range(start, row):
         read_target(graph, log, paths, approach, slots[rival], negatives.rivals, rival)

@@ -1,6 +1,7 @@
 """A stored model with today's inputs. It keeps its version, and predicts what it did."""
 
 import hashlib
+import re
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,19 @@ from pydantic_core import to_json
 
 from graphtide.events.design import Design
 from graphtide.events.inputs import feature_names
+from graphtide.events.network import Network
 from graphtide.tables.columns import Arrays, Column
 from graphtide.upgrades import names
 
 Header = dict[str, Any]
 
+# Weights that came after release 0.2.0, and change nothing as they start.
+_ADDED = re.compile(r"screening\.|.*\.affinity\.|marks\.(level|persistence|spread|share_of_)")
+# Weights that it stored and never read.
+_UNREAD = re.compile(r"events\.pair_scores\.\w+\.\w+_score\.")
+_UNREAD_BY_PAPER = re.compile(
+    r"events\.(node_rates|pair_scores\.\w+)\.(first|trunk|context|relations|link\.base)"
+)
 _NEW_SCALE = 0.5  # about what standardises the logarithm of a count
 _DRIVERS_IN_1 = 3  # of each role's five
 _EVIDENCE_IN_1 = [0, 1, 2, 3, 7, 8, 9, 10, 11]  # where format 2 has each piece
@@ -30,7 +39,20 @@ def upgraded_model(header: Header, weights: Arrays, version: str) -> tuple[Heade
     if header["format"] <= 2:
         header = _from_format_2(header, design)
     header = header | {"earlier_version": header.get("earlier_version") or version}
+    if "attends_to_deleted" not in header["design"]["layout"]:
+        header, weights = _with_embeddings_as_before(header, weights)
     return header, _by_feature_name(weights, header["features"], design)
+
+
+def _with_embeddings_as_before(header: Header, weights: Arrays) -> tuple[Header, Arrays]:
+    """Up to release 0.2.0, every head read embeddings, and those attended to deleted edges."""
+    layout = header["design"]["layout"] | {"attends_to_deleted": True, "ranks_by_embeddings": True}
+    header = header | {"design": header["design"] | {"layout": layout}}
+    design = Design.model_validate(header["design"])
+    unread = _UNREAD_BY_PAPER if design.preset == "paper" else _UNREAD
+    untrained = Network.seeded(design, 0).state_dict()
+    added = {f"events.{name}": tensor.numpy() for name, tensor in untrained.items() if _ADDED.match(name)}
+    return header, added | {name: array for name, array in weights.items() if not unread.match(name)}
 
 
 def _by_feature_name(weights: Arrays, stored: dict[str, list[str]], design: Design) -> Arrays:

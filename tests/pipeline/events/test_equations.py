@@ -5,16 +5,16 @@ import math
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import leaky_relu, relu
+from torch.nn.functional import leaky_relu
 
 from graphtide.events import cell
 from graphtide.events.design import WAIT_BINS, Design
 from graphtide.events.input_terms import InputTerms, Updates
-from graphtide.events.inputs import Embedded, Sources, embed
-from graphtide.events.intensities import HEADROOM, Link
+from graphtide.events.inputs import Sources, Targets, embed
+from graphtide.events.intensities import EDGE_KINDS, HEADROOM, PARTNER_KINDS, Link
 from graphtide.events.waits import QUANTILES, bin_probabilities, probability_within, summarise
 from graphtide.features.graph import ORIGIN
-from graphtide.features.readings import LIVE_EDGES, LIVE_NODES, SLOT
+from graphtide.features.readings import IS_LIVE, LIVE_EDGES, LIVE_NODES, SLOT
 from graphtide.features.update_log import DRIVERS, NEIGHBOURS, ROLES
 from graphtide.model import Model
 from graphtide.state.state import Reader, State
@@ -48,7 +48,7 @@ def plain_cell(input_terms, weights, loaded, plan):
                 0
             )
             local = shares @ torch.stack(neighbours)  # Eq. 6
-        recurrent = matrix(cell.LOCAL) @ local + matrix(cell.SELF) @ embedding
+        recurrent = matrix(cell.LOCAL) @ local + matrix(cell.SELF) @ embedding * (not plan.afresh[update])
         fresh = sigma(recurrent + matrix(cell.ATTRIBUTE, MEMORY) @ memory + for_embedding)  # Eq. 5
         rows[1 + update] = torch.cat([(1 - gate) * embedding + gate * fresh, memory])
     return torch.stack([rows[row] for row in [*range(1 + len(input_terms)), *range(-len(loaded), 0)]])
@@ -62,7 +62,7 @@ def test_the_cell_and_its_gradients_follow_equations_5_to_7(floor):
     for update in range(updates):
         count = 1 + update % (NEIGHBOURS + 1)
         reads[update, :count] = random.choice([*range(-5, 0), *range(1, update + 1)], count)
-    plan = cell.Plan(reads, random.random(updates) < 0.6, np.float32(floor))
+    plan = cell.Plan(reads, random.random(updates) < 0.6, np.float32(floor), random.random(updates) < 0.2)
     torch.manual_seed(0)
     inputs = torch.rand(updates, cell.INPUT_TERMS), torch.randn(cell.WEIGHT_ROWS, EMBEDDING) / 2
     emphasis = torch.randn(1 + updates + len(loaded), STATE)
@@ -113,86 +113,71 @@ def test_an_untrained_embedding_already_tells_a_steady_sender_from_a_bursty_one(
     assert of_steady > 0.6 and of_bursty < -0.6
 
 
-def two_layers(layers, vector):
-    return layers[2].weight[0] @ relu(layers[0].weight @ vector) + layers[2].bias[0]
-
-
-@pytest.fixture(scope="module")
-def paper():
-    return scrambled_model("paper").network
-
-
-def test_node_scores_follow_equations_8_9_and_12(paper):
-    head, state = paper.node_rates, torch.randn(STATE, generator=torch.Generator().manual_seed(1))
-    embedding, memory = state.split([EMBEDDING, MEMORY])
-    scores = head.paper_scores(state[None])[0]
-    for kind in (Kind.ADD_NODE, Kind.DELETE_NODE):
-        expected = head.linear.weight[kind] @ embedding + head.linear.bias[kind]
-        assert scores[kind].item() == pytest.approx(expected.item(), abs=1e-5)
-    expected = two_layers(head.attribute_score, memory) + two_layers(head.embedding_score, embedding)
-    assert scores[Kind.UPDATE_NODE].item() == pytest.approx(expected.item(), abs=1e-5)
-
-
-@pytest.mark.parametrize("kind", [Kind.ADD_EDGE, Kind.DELETE_EDGE, Kind.UPDATE_EDGE, Kind.INTERACTION])
-def test_edge_scores_follow_equations_10_11_and_13(paper, kind):
-    head = paper.pair_score(kind)
-    source, target, pair = torch.randn(3, STATE, generator=torch.Generator().manual_seed(2))
-    expected = two_layers(
-        head.neighbourhood_score, torch.cat([each[:EMBEDDING] for each in (source, target, pair)])
-    )
-    if kind == Kind.UPDATE_EDGE:
-        expected += two_layers(head.attribute_score, pair[EMBEDDING:]) + two_layers(
-            head.embedding_score, pair[:EMBEDDING]
-        )
-    inputs = Embedded(None, source[None], None, target[None, None, :EMBEDDING], pair[None, None])
-    assert head.paper_scores(inputs).item() == pytest.approx(expected.item(), abs=1e-5)
-
-
 @pytest.mark.parametrize("score", [-200.0, -30.0, -1.0, 0.0, 4.0, 50.0])
-def test_intensities_follow_equations_4_and_14(score):
+def test_intensities_follow_equation_14(score):
     def phi(value, psi=1.5):
         return psi * math.log1p(math.exp(value / psi))
 
-    literal, default = Link(Design(preset="paper"), 1), Link(Design(), 1)
-    for link in (literal, default):
-        link.requires_grad_(False).log_psi.fill_(math.log(1.5))
-    assert literal(torch.tensor([score])).exp().item() == pytest.approx(
-        1 / (1 + math.exp(-phi(score))), rel=1e-5
-    )
+    default = Link(1)
+    default.requires_grad_(False).log_psi.fill_(math.log(1.5))
     expected = default.base.item() + HEADROOM + math.log(phi(score - 1.5 * HEADROOM))
     assert default(torch.tensor([score])).item() == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("preset", ["full", "paper"])
-def test_the_loss_follows_equation_15(preset):
-    network = scrambled_model(preset).network
+def plain_node_loss(network, table, example):
+    kind = example.kinds.item()
+    log_rates, log_relation = network.node_rates(embed(table, example.sources))
+    loss = 0
+    if kind not in EDGE_KINDS:
+        loss -= log_rates[0, kind] + (log_relation[0] if kind in PARTNER_KINDS else 0)
+    samples = Sources(*(part[0, 1:] for part in example.nodes))
+    rates = network.node_rates(embed(table, samples))[0].exp()
+    for sample, exposure in enumerate(example.node_exposure[0]):
+        kinds = [Kind.DELETE_NODE, Kind.UPDATE_NODE, *PARTNER_KINDS]
+        loss += (
+            exposure * rates[sample, kinds + [Kind.ADD_NODE] * (samples.links[sample, SLOT] == ORIGIN)].sum()
+        )
+    return loss
+
+
+def plain_edge_loss(network, table, example, kind):
+    head, loss = network.pair_score(kind), 0
+    if example.kinds.item() == kind and example.targets.features[0, 0, IS_LIVE]:
+        loss -= head(embed(table, example.sources, example.targets)).item()
+    sources = Sources(*(part[0] for part in example.edge_sources))
+    live = Targets(*(part[0, :, None] for part in example.edge_targets))
+    return loss + example.edge_exposure[0] @ head(embed(table, sources, live))[:, 0].exp()
+
+
+def plain_share_loss(network, table, example, kind):
+    if example.kinds.item() != kind or not example.has_rivals.item():
+        return 0
+    partner, *rivals = (
+        network.pair_score(kind)(embed(table, example.sources, example.rivals))[0].exp().tolist()
+    )
+    possible = (example.rivals.features[0, 1:, IS_LIVE] == 0) | (kind == Kind.INTERACTION)
+    others = np.dot(rivals, (example.rival_weights[0, 1:] * possible).numpy())
+    total = partner + others
+    return -math.log(partner / total) + losses.NORMALISING * (total - 1 - math.log(total))
+
+
+def test_the_loss_follows_the_whole_of_equation_15():
+    network = scrambled_model().network
+    for kind in PARTNER_KINDS:
+        network.pair_score(kind).link.base.fill_(-3)  # so that shares sum to about 1
     events = to_batch(unruly_records(120))
     lesson = collect(
         network, State(Reader(network.design.layout)), events, len(events), np.random.default_rng(0)
     )
-    table, examples = network.embedder(lesson.inputs), lesson.examples.take(lesson.training)
-    expected = 0.0
-    for row, kind in enumerate(examples.kinds.tolist()):
-        log_rates, log_relation = network.node_rates(
-            embed(table, Sources(*(part[row, None] for part in examples.sources)))
-        )
-        if kind not in (Kind.DELETE_EDGE, Kind.UPDATE_EDGE):
-            expected -= log_rates[0, kind] + (
-                log_relation[0] if kind in (Kind.ADD_EDGE, Kind.INTERACTION) else 0
-            )
-        samples = Sources(*(part[row, 1:] for part in examples.nodes))
-        rates, exposures = network.node_rates(embed(table, samples))[0].exp(), examples.node_exposure[row]
-        for sample, exposure in enumerate(
-            exposures if preset == "full" else losses.RHO * (exposures > 0) / len(rates)
-        ):
-            kinds = [Kind.DELETE_NODE, Kind.UPDATE_NODE, Kind.ADD_EDGE, Kind.INTERACTION]
-            expected += (
-                exposure
-                * rates[sample, kinds + [Kind.ADD_NODE] * (samples.links[sample, SLOT] == ORIGIN)].sum()
-            )
-    assert losses.losses(network, table, examples)["node_rates"].item() == pytest.approx(
-        expected.item(), rel=1e-4
-    )
+    table = network.embedder(lesson.inputs)
+    each = [lesson.examples.take(row[None]) for row in lesson.training]
+    found = losses.losses(network, table, lesson.examples.take(lesson.training))
+    expected = {"node_rates": sum(plain_node_loss(network, table, example) for example in each)}
+    for kind in PARTNER_KINDS + EDGE_KINDS:
+        plain = plain_share_loss if kind in PARTNER_KINDS else plain_edge_loss
+        expected[f"pair_scores.{kind.name}"] = sum(plain(network, table, example, kind) for example in each)
+    for name, loss in expected.items():
+        assert found[name].item() == pytest.approx(float(loss), rel=1e-4), name
 
 
 def test_negative_samples_stand_for_all_items_and_all_time():

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from graphtide.features.paths import SEQUELS, Paths
 from graphtide.features.update_log import UpdateLog
 from graphtide.state.admission import admit
 from graphtide.state.state import Reader, State
-from graphtide.state.walk import Observations, walk
+from graphtide.state.walk import Foresight, Observations, walk, walk_through
 from graphtide.tables.records import COUNTER, DECAY_SECONDS, NEVER, TOTAL
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import Entity, Kind
@@ -76,10 +77,10 @@ def observe(records):
     design = scrambled_model().design
     state = State(Reader(design.layout))
     events = admit(state, to_batch(records)).events
-    seen = Observations.blank(events, np.ones(len(records), bool), design.layout, False, 0)
+    seen = Observations.blank(events, np.ones(len(records), bool), design.layout, False)
     walk(
         state.graph,
-        UpdateLog.with_room(len(events.slots), seen.readings),
+        UpdateLog.with_room(len(events.slots), seen.linked_rows),
         Paths.empty(),
         events,
         seen,
@@ -168,3 +169,40 @@ def test_habits_peak_at_whole_days_and_weeks(days, of_day, of_week):
     times = [*(step * days * 86_400 / 200 for step in range(201))]  # small steps, which the clock follows
     habits = last_target(["ab", "bc", *["xy"] * 199, "ab"], [0, *times])[readings.CYCLES : readings.IS_SOURCE]
     assert habits == pytest.approx([of_day, 2, of_day, of_week], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("then", "attended"),
+    [
+        ([], "c"),
+        ([GraphEvent(Kind.ADD_EDGE, "b", "a")], "bc"),
+        ([Interaction.between("b", "a")], "bc"),
+        ([GraphEvent(kind, "a", "c", "owns") for kind in (Kind.ADD_EDGE, Kind.DELETE_EDGE)], "c"),
+        ([GraphEvent(Kind.DELETE_EDGE, "a", "c")], ""),
+    ],
+)
+def test_a_node_stops_attending_to_a_neighbour_when_their_last_edge_is_deleted(then, attended):
+    edges = [GraphEvent(Kind.ADD_EDGE, "a", end) for end in "bc"] + [GraphEvent(Kind.DELETE_EDGE, "a", "b")]
+    engine = Engine(scrambled_model())
+    engine.replay(to_batch([replace(record, time=time) for time, record in enumerate(edges + then)]))
+    state = engine.state
+    admitted = admit(state, to_batch([GraphEvent(Kind.UPDATE_NODE, "a", time=9)]))
+    log = walk_through(
+        state, Paths.empty(), admitted, Observations.nothing(admitted.events, state.layout), Foresight(1, 1)
+    )
+    (reads,) = log.reads
+    assert "".join(state.entity_at(log.owners[row]).id for row in reads[1:] if row) == attended
+
+
+def test_an_edges_age_counts_from_when_it_was_last_added():
+    kinds = [
+        Kind.ADD_EDGE,
+        Kind.DELETE_EDGE,
+        Kind.ADD_EDGE,
+        Kind.UPDATE_EDGE,
+        Kind.UPDATE_EDGE,
+        Kind.DELETE_EDGE,
+    ]
+    seen = observe([GraphEvent(kind, "a", "b", "owns", time=10 * step) for step, kind in enumerate(kinds)])
+    column = readings.target_features(scrambled_model().design.layout).index("edge_age")
+    assert seen.targets.features[:6, column].tolist() == [0, 10, 0, 10, 20, 30]
