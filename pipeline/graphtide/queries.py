@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 
 from graphtide.events.intensities import EDGE_KINDS, NODE_KINDS, PARTNER_KINDS
@@ -12,11 +13,14 @@ from graphtide.events.probe import LOG_IMPOSSIBLE, Items, Probe
 from graphtide.events.waits import QUANTILES, bin_probabilities, probability_within, summarise
 from graphtide.features.counters import DECLARED, EVENTS
 from graphtide.features.graph import NO_RELATION, ORIGIN, STRANGER
-from graphtide.tables.arrow import name_of
+from graphtide.state.audiences import has_chosen, similar_nodes
+from graphtide.tables.arrow import name_of, to_numpy
 from graphtide.tables.pairs import find_pair
 from graphtide.tables.records import EMBEDDING, LATEST, TOTAL
 from graphtide_schemas.errors import GraphtideError
+from graphtide_schemas.formats import BadRecord
 from graphtide_schemas.kinds import MICROSECONDS, Kind
+from graphtide_schemas.many_sources import by_source, joined
 from graphtide_schemas.queries import Answer, Query, Question, Ranked, Wait
 
 MAX_ITEMS_RANKED = 50_000  # on each shard; beyond it, the most recently active are ranked
@@ -38,6 +42,14 @@ class Unanswerable(GraphtideError):
 
 
 def answer(query: Query, probe: Probe, model_version: str) -> Answer:
+    try:
+        parts = by_source(query)
+    except BadRecord as error:
+        return Answer(query.query_id, query.question, model_version, error=str(error))
+    return joined(query, [_answer_one(part, probe, model_version) for part in parts])
+
+
+def _answer_one(query: Query, probe: Probe, model_version: str) -> Answer:
     blank = Answer(query.query_id, query.question, model_version)
     try:
         with torch.inference_mode():
@@ -124,10 +136,27 @@ class Inquiry:
         best = best[scores[best] >= scores[best[0]] + np.log(_LEAST_RELATION)]
         return names[best], scores[best] - np.logaddexp.reduce(scores[best])
 
+    def _lines(self, nodes: np.ndarray, log_scores: np.ndarray) -> Fields:
+        """The best of these nodes that have the query's type."""
+        if self.query.entity_type:
+            types = self.state.types_of(self.state.nodes["entity"][nodes])
+            log_scores = np.where(
+                to_numpy(pc.equal(types, self.query.entity_type)), log_scores, LOG_IMPOSSIBLE
+            )
+        return {"ranked": tuple(self._ranked(log_scores[row], nodes[row]) for row in self._best(log_scores))}
+
     def next_partners(self) -> Fields:
         self._needs(1)
-        candidates, scores = self._partners(self._kind(PARTNER_KINDS), self.slots[0])
-        return {"ranked": tuple(self._ranked(scores[row], candidates[row]) for row in self._best(scores))}
+        source = self.slots[0]
+        candidates, scores = self._partners(self._kind(PARTNER_KINDS), source)
+        if self.query.new_only:
+            scores[has_chosen(self.state, source, candidates) | (candidates == source)] = LOG_IMPOSSIBLE
+        return self._lines(candidates, scores)
+
+    def similar(self) -> Fields:
+        self._needs(1)
+        others, cosines = similar_nodes(self.state, self.slots[0])
+        return self._lines(others, np.log(cosines))
 
     def _log_hazards(self, kind: Kind) -> torch.Tensor:
         """For each bin of waits, the hazard of the item's next event of this kind."""

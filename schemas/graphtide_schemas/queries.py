@@ -25,11 +25,15 @@ class Question(StrEnum):
     BELIEF = "belief"
     NEIGHBOURS = "neighbours"
     RISKIEST = "riskiest"
+    SIMILAR = "similar"
 
 
 @dataclass(frozen=True)
 class Query:
-    """`entities` names the item: one node, the two ends of an edge, or a what-if event's participants."""
+    """`entities` names the item: one node, the two ends of an edge, or a what-if event's participants.
+
+    For `next_partners` and `similar` it may instead name many sources, each of which gets its own lines.
+    """
 
     question: Question
     entities: tuple[Entity, ...] = ()
@@ -39,7 +43,8 @@ class Query:
     top: int = 10
     horizon: float | None = None  # seconds
     query_id: str = ""
-    entity_type: str = ""  # of those that `riskiest` ranks
+    entity_type: str = ""  # of those that `riskiest`, `next_partners` or `similar` ranks
+    new_only: bool = False  # `next_partners` leaves out those whom the source has chosen before
 
     def __init__(
         self,
@@ -52,6 +57,7 @@ class Query:
         horizon: float | None = None,
         query_id: str = "",
         entity_type: str = "",
+        new_only: bool = False,
     ) -> None:
         """A bare id names an entity of the default type, and `time` may be a datetime with a zone."""
         if isinstance(time, datetime):
@@ -69,6 +75,7 @@ class Query:
             horizon=horizon,
             query_id=query_id,
             entity_type=entity_type,
+            new_only=new_only,
         )
 
 

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any, Self
 
 from graphtide.client.connection import as_settings, require_topics
@@ -18,6 +19,7 @@ from graphtide.config.settings import Settings
 from graphtide_schemas.codec import decode, decode_query, encode
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.formats import BadRecord
+from graphtide_schemas.many_sources import by_source, joined
 from graphtide_schemas.queries import Answer, Query
 from graphtide_schemas.records import Event, Prediction
 
@@ -67,7 +69,12 @@ class Client:
 
     def ask_all(self, queries: Sequence[Query], timeout: float = 30) -> list[Answer]:
         """Sends them together. The answers are in the same order, and one that failed has an `error`."""
-        return self._line.get().ask(queries, timeout)
+        parts = [by_source(query) for query in queries]
+        answers = iter(self._line.get().ask(list(chain.from_iterable(parts)), timeout))
+        return [
+            joined(query, list(islice(answers, len(each))))
+            for query, each in zip(queries, parts, strict=True)
+        ]
 
     def score(
         self, event: Event | Mapping[str, Any], source: str | None = None, timeout: float = 5

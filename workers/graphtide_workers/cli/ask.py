@@ -12,7 +12,12 @@ from graphtide_workers.cli.inputs import Bootstrap, Config, seconds
 from graphtide_workers.cli.subscribe import KindName, entity_name
 from graphtide_workers.cli.terminal import note, print_table
 
-_SCORE_HEADINGS = {Question.LIKELIEST_ITEMS: "score", Question.NEIGHBOURS: "score", Question.RISKIEST: "risk"}
+_SCORE_HEADINGS = {
+    Question.LIKELIEST_ITEMS: "score",
+    Question.NEIGHBOURS: "score",
+    Question.RISKIEST: "risk",
+    Question.SIMILAR: "similarity",
+}
 
 
 def ask(
@@ -33,6 +38,8 @@ def ask(
         typer.Option(metavar="TIME", help="ISO 8601 or epoch seconds. Default: the latest event's."),
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="How many lines.")] = 10,
+    only_type: Annotated[str, typer.Option(metavar="TYPE", help="List only partners of this type.")] = "",
+    new_only: Annotated[bool, typer.Option("--new-only", help="Leave out partners chosen before.")] = False,
     horizon: Annotated[
         str | None, typer.Option(metavar="SPAN", help="Add the probability of it within, say, 90s or 7d.")
     ] = None,
@@ -43,7 +50,8 @@ def ask(
 ) -> None:
     """Ask the workers about the graph as it stands. It changes no state.
 
-    - `next_partners ID`: whom it will meet next
+    - `next_partners ID...`: whom each will meet next
+    - `similar ID...`: those with the same audience as each
     - `next_time ID`: when its next event comes
     - `next_attributes ID [ID]`: the attribute values of a node's or a pair's next event
     - `next_kind ID [ID]`: what happens to a node or an edge next
@@ -66,7 +74,8 @@ def ask(
         None if at is None else _microseconds(at),
         top,
         None if horizon is None else seconds(horizon),
-        entity_type=entity_type[0] if entity_type and ranks_type else "",
+        entity_type=entity_type[0] if entity_type and ranks_type else only_type,
+        new_only=new_only,
     )
     with Client(load_settings(config, {"kafka.bootstrap": bootstrap})) as client:
         answer = client.ask(query, timeout)

@@ -20,6 +20,7 @@ from graphtide.store.chunks import Arrays, nested, part_of
 from graphtide.store.erasures import Erasure
 from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.codec import decode, decode_query, encode, encode_predictions
+from graphtide_schemas.many_sources import has_many_sources
 from graphtide_schemas.queries import Answer, Query
 from graphtide_workers.inbox.dealing import anchor_owners, is_graph_wide
 from graphtide_workers.inbox.erased import naming
@@ -245,7 +246,12 @@ class ShardState:
     def _ask(self, encoded: bytes, offset: int, output: Output) -> None:
         started = time.perf_counter()
         query = decode_query(encoded)
-        answer = self._answer(query, lambda: self.engine.answer(query))
+        if has_many_sources(query):
+            # Other shards own some of them, and so many at once would keep events waiting.
+            error = f"on the queries topic, {query.question} takes one source: send a query for each"
+            answer = Answer(query.query_id, query.question, self.model_version, error=error)
+        else:
+            answer = self._answer(query, lambda: self.engine.answer(query))
         output.query_seconds += time.perf_counter() - started
         if self._shard.count == 1 or not is_graph_wide(query):
             output.answers.append(answer)

@@ -11,6 +11,8 @@ from graphtide_schemas.fields import to_fields
 from graphtide_schemas.formats import BadRecord
 from graphtide_schemas.kinds import DEFAULT_TYPE, Kind
 from graphtide_schemas.kinds import Entity as EntityName
+from graphtide_schemas.many_sources import MAX_SOURCES, has_many_sources
+from graphtide_schemas.queries import Query as QueryRecord
 
 MOST_QUERIES = 100
 
@@ -103,7 +105,8 @@ class Query(Body):
     top: int = 10
     horizon: float | None = Field(None, description="In seconds.")
     query_id: str = ""
-    entity_type: str = Field("", description="Of those that `riskiest` ranks.")
+    entity_type: str = Field("", description="Of those that `riskiest`, `next_partners` or `similar` ranks.")
+    new_only: bool = Field(False, description="`next_partners` leaves out those chosen before.")
 
     def record(self) -> queries.Query:
         typed: dict[str, Any] = {
@@ -115,6 +118,12 @@ class Query(Body):
 
 class Queries(Body):
     queries: list[Query] = Field(min_length=1, max_length=MOST_QUERIES)
+
+    def records(self) -> list[QueryRecord]:
+        listed = [each.record() for each in self.queries]
+        if sum(len(each.entities) for each in listed if has_many_sources(each)) > MAX_SOURCES:
+            raise BadRecord(f"a call takes up to {MAX_SOURCES:,} sources in all")
+        return listed
 
 
 Parsed = TypeVar("Parsed", bound=Body)
