@@ -8,8 +8,9 @@ from harness import add_period, note, parser, read, show
 
 from graphtide.engine import Engine
 from graphtide.evaluation import fit, measure
-from graphtide.evaluation.ranking import Trials, rank_with
+from graphtide.evaluation.ranking import rank_with
 from graphtide.evaluation.timeline import Timeline
+from graphtide.evaluation.trials import Trials
 from graphtide.model import Model
 from graphtide.online import OnlineTrainer
 

@@ -31,9 +31,9 @@ from graphtide import Client
 from graphtide.client.sending import Sender
 from graphtide.engine import Engine
 from graphtide.evaluation import fit
-from graphtide.evaluation.ranking import Trials
 from graphtide.evaluation.risk import first_beliefs
 from graphtide.evaluation.timeline import Timeline
+from graphtide.evaluation.trials import Trials
 from graphtide.files import EventFile
 from graphtide.tables.arrow import entity_names, to_numpy
 from graphtide.tables.names import Vocabulary

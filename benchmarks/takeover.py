@@ -14,8 +14,9 @@ from sklearn.metrics import average_precision_score
 from graphtide.config.ontology import Ontology
 from graphtide.config.options import Outputs
 from graphtide.engine import Engine
-from graphtide.evaluation.ranking import Trials, rank_with
+from graphtide.evaluation.ranking import rank_with
 from graphtide.evaluation.timeline import Timeline
+from graphtide.evaluation.trials import Trials
 from graphtide.model import Model
 from graphtide.state.labels import as_texts
 from graphtide.training import TrainingSettings, train

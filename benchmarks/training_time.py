@@ -9,8 +9,8 @@ import torch
 from harness import Table, add_period, cpu_seconds, note, parser, quick_model, read, show
 
 from graphtide.evaluation import fit, measure
-from graphtide.evaluation.ranking import Scorecard, Trials
 from graphtide.evaluation.timeline import Timeline
+from graphtide.evaluation.trials import Scorecard, Trials
 from graphtide.training import TrainingSettings
 
 EFFORTS = (0.01, 0.03, 0.1, 0.3, 1.0)

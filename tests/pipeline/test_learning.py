@@ -13,6 +13,7 @@ from graphtide.events.probe import Items
 from graphtide.simulate import RATES, known_rates
 from graphtide.simulate.rates import MEAN_LEVEL
 from graphtide.training import TrainingError, TrainingSettings, train
+from graphtide.training.fitting import held_out_loss
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import MICROSECONDS, Entity, Kind
 from graphtide_schemas.queries import Query, Question
@@ -163,11 +164,14 @@ def test_a_seed_fixes_the_model():
 
 @pytest.mark.parametrize("preset", ["history", "embeddings", "paper"])
 def test_every_preset_trains_on_every_kind(world, preset):
-    model = train(world.events.slice(0, 1500), world.ontology, TrainingSettings(preset, effort=0.05))
-    assert (
-        model.is_finite()
-        and model.learning_curve[-1]["validation_loss"] < model.learning_curve[0]["training_loss"]
-    )
+    """The same held-out events and negatives judge it after two steps and after sixty."""
+    events = world.events
+    losses = []
+    for effort in (0.002, 0.1):
+        engine = Engine(train(events.slice(0, 1500), world.ontology, TrainingSettings(preset, effort=effort)))
+        engine.replay(events.slice(0, 1500))
+        losses.append(held_out_loss(engine, events.slice(1500, 1000)))
+    assert losses[1] < losses[0] - 0.05
 
 
 @pytest.mark.parametrize("count", [1, 2, 9])
@@ -310,6 +314,20 @@ def test_a_long_tailed_amount_is_judged_by_its_ratio():
     engine = Engine(train(events.slice(0, 3000), settings=BRIEF), Outputs(reasons_above=0))
     tiny, large = predictions_of(engine, events.slice(0, len(events)))["reasons"].to_pylist()[-2:]
     assert [any("amount" in reason for reason in reasons) for reasons in (tiny, large)] == [True, False]
+
+
+def test_a_slowly_drifting_number_is_forecast_about_as_well_as_by_its_last_value():
+    random = np.random.default_rng(0)
+    levels = random.lognormal(5, 1, 30) * np.exp(random.normal(0, 0.01, (100, 30)).cumsum(axis=0))
+    rows = [
+        ("update_node", f"n{node}", None, 1 + step, levels[step, node]) for step, node in np.ndindex(100, 30)
+    ]
+    added = [("add_node", f"n{node}", None, 0, levels[0, node]) for node in range(30)]
+    events = rows_as_events(added + rows, ("op", "source", "target", "time", "level"))
+    found = measure(fit(events, settings=BRIEF), events, ["attribute_rmse"], period="test").measures[
+        "attribute_rmse"
+    ]
+    assert found.value < 1.05 * found.baselines["last value"] < 0.1 * found.baselines["mean"]
 
 
 def test_waits_are_measured_where_deleted_nodes_come_back(model):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from graphtide.engine import Engine
 
 MOST_TIMESTAMPS = 30_000  # past this many, evenly spaced events stand for the rest
+_LAST_OF_ITEM = 23  # in `endpoint_history`: the fourth statistic of the fifth view, the pair's or node's own
 
 
 def endpoint_history(timeline: Timeline, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -62,6 +63,7 @@ def attribute_baselines(timeline: Timeline, name: str, period: Period, asked: np
     guesses = {
         "boosted trees": boosted_trees(features[earlier], values[earlier], features[chosen], "squared_error"),
         "mean": values[earlier].mean(),
+        "last value": np.nan_to_num(features[chosen, _LAST_OF_ITEM], nan=values[earlier].mean()),
     }
     return {rule: root_mean_square(guess - values[chosen]).value for rule, guess in guesses.items()}
 

@@ -12,7 +12,8 @@ from graphtide.engine import Engine
 from graphtide.evaluation.anomalies import measure_anomalies
 from graphtide.evaluation.attributes import measure_attributes
 from graphtide.evaluation.deletions import measure_deletions
-from graphtide.evaluation.ranking import Trials, measure_ranking
+from graphtide.evaluation.lists import measure_lists
+from graphtide.evaluation.ranking import measure_ranking
 from graphtide.evaluation.results import Calibration, Evaluation, Measure
 from graphtide.evaluation.timeline import (
     TEST_FROM,
@@ -22,16 +23,18 @@ from graphtide.evaluation.timeline import (
     TestFrom,
     Timeline,
 )
+from graphtide.evaluation.trials import Trials
 from graphtide.evaluation.waits import measure_waits
 from graphtide.model import Model
 from graphtide.training import TrainingSettings, train
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Kind
 
-_RANKING = ("mrr", "ap", "search_recall")
+_RANKING = ("mrr", "new_partner_mrr", "ap", "search_recall")
+_LISTS = ("listed_hits", "queried_hits")
 _WAITS = ("wait_mae", "wait_coverage")
 _ANOMALIES = ("anomaly_auc", "alert_rate")
-EVENT_MEASURES = (*_RANKING, *_WAITS, "deletion_auc", "attribute_rmse", *_ANOMALIES)
+EVENT_MEASURES = (*_RANKING, *_LISTS, *_WAITS, "deletion_auc", "attribute_rmse", *_ANOMALIES)
 
 PeriodName = Literal["validation", "test"]
 
@@ -82,6 +85,8 @@ def measure(
         if wanted.intersection(_RANKING):
             trials = Trials(timeline, span, every)
             yield from measure_ranking(Engine(model), trials, "search_recall" in wanted, baselines, progress)
+        if wanted.intersection(_LISTS):
+            yield from measure_lists(model, timeline, span, every, baselines, progress)
         if "deletion_auc" in wanted:
             yield from measure_deletions(Engine(model), timeline, span, progress)
         if "attribute_rmse" in wanted:

@@ -18,6 +18,15 @@ class Meaning(NamedTuple):
 
 MEANINGS = {
     "mrr": Meaning("Next partner: rank", "Mean reciprocal rank of the true next partner among all targets."),
+    "new_partner_mrr": Meaning(
+        "Next new partner: rank", "The same among the targets that its source has not chosen before."
+    ),
+    "listed_hits": Meaning(
+        "Next partner: in a prediction", "Share of next partners that the source's last prediction listed."
+    ),
+    "queried_hits": Meaning(
+        "Next partner: in a query", "Share of next partners that a query at that moment would have listed."
+    ),
     "ap": Meaning(
         "Next partner: against a random one",
         "Average precision of the true partner against one drawn at random.",

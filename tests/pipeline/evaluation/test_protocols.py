@@ -8,12 +8,14 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from graphtide.evaluation import ranking
+from graphtide.evaluation import ranking, recommenders
 from graphtide.evaluation.anomalies import measure_anomalies
 from graphtide.evaluation.attributes import endpoint_history
 from graphtide.evaluation.deletions import at_risk, edge_lives, windows
+from graphtide.evaluation.lists import follow_ups
 from graphtide.evaluation.results import area_under_curve, mean_of
 from graphtide.evaluation.timeline import CannotEvaluate, Period, Timeline
+from graphtide.evaluation.trials import Trials
 from graphtide.evaluation.waits import measure_waits
 from tests.support.streams import rows_as_events
 
@@ -38,7 +40,7 @@ class Spy:
 
 
 def trials_of(rows, start, **options):
-    return ranking.Trials(Timeline(rows_as_events(rows)), Period(start, len(rows)), **options)
+    return Trials(Timeline(rows_as_events(rows)), Period(start, len(rows)), **options)
 
 
 def test_ranks_leave_out_the_source_and_its_other_true_targets_and_share_ties():
@@ -59,7 +61,7 @@ def test_a_question_sees_all_earlier_events_and_nothing_else(every):
     times = np.sort(random.integers(40, size=300))
     rows = [(f"n{random.integers(4)}", f"n{random.integers(9)}", int(time), 7.5) for time in times]
     timeline = Timeline(rows_as_events(rows, ("source", "target", "time", "amount")))
-    spy, trials = Spy(len), ranking.Trials(timeline, timeline.split()["test"], every)
+    spy, trials = Spy(len), Trials(timeline, timeline.split()["test"], every)
     ranking.rank_with(spy, trials, recall=False)
     for events, seen in spy.asked:
         (time,) = set(events["time"].to_pylist())
@@ -79,8 +81,41 @@ def test_a_scorer_that_knows_nothing_is_at_chance():
 
 def test_recency_prefers_own_partners_then_the_latest_target():
     rows = [("a", "b", 1), ("a", "c", 2), ("x", "d", 3), ("x", "e", 4), *(("a", name, 5) for name in "d")]
-    assert ranking.recency(trials_of(rows, 4)).ranks.tolist() == [4]
-    assert ranking.recency(trials_of([*rows[:4], ("a", "b", 5)], 4)).ranks.tolist() == [2]
+    assert recommenders.recency(trials_of(rows, 4)).ranks.tolist() == [4]
+    assert recommenders.recency(trials_of([*rows[:4], ("a", "b", 5)], 4)).ranks.tolist() == [2]
+
+
+def test_a_new_partner_is_ranked_among_the_known_targets_that_its_source_has_not_chosen():
+    earlier = [*(("x", name, 1) for name in "bcde"), ("a", "b", 2)]
+    trials = trials_of([*earlier, ("a", "b", 3), ("a", "d", 4), ("a", "f", 5)], 5)
+    card = ranking.rank_with(Spy({"f": 9, "b": 8, "c": 7, "d": 6, "e": 5}.get), trials, recall=False).card
+    assert trials.is_new.tolist() == [False, True, False]
+    assert (card.ranks[1], card.new_partner_mrr().value) == (4, 1 / 2)
+
+
+@pytest.mark.parametrize("rule", [recommenders.transitions, recommenders.ease])
+def test_the_recommenders_prefer_what_went_with_the_sources_choice_to_what_is_popular(rule):
+    pairs = ["xb", "xc", "yb", "yc", "pd", "qd", "rd", "sd", "ab", "ac"]
+    trials = trials_of([(*pair, time) for time, pair in enumerate(pairs)], 9)
+    assert (rule(trials).new_ranks.tolist(), recommenders.popularity(trials).new_ranks.tolist()) == ([1], [2])
+
+
+def test_a_list_is_judged_by_its_sources_events_at_their_next_time():
+    rows = [
+        ("a", "b", 0),
+        ("a", "c", 0),
+        ("b", "a", 5),
+        ("a", "d", 9),
+        ("a", "b", 9),
+        ("b", "c", 10),
+        ("c", "a", 11),
+    ]
+    timeline = Timeline(rows_as_events(rows))
+    forecasts, targets = follow_ups(timeline, Period(3, 7))
+    assert (forecasts.tolist(), [timeline.entity(code).id for code in targets]) == (
+        [1, 1, 2],
+        ["d", "b", "c"],
+    )
 
 
 def test_the_split_keeps_timestamps_whole():
