@@ -14,6 +14,7 @@ from graphtide_schemas.cases import Alert, CaseState
 from graphtide_schemas.codec import decode, encode
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.records import Participant
+from graphtide_schemas.verdicts import VERDICT_TARGET
 from graphtide_workers.cases.keeper import CaseKeeper
 from graphtide_workers.kafka.limits import KAFKA_DEFAULT_BYTES
 from graphtide_workers.runtime.status import KeeperStatus
@@ -43,6 +44,11 @@ def announcements(settings):
     return found
 
 
+def verdicts_sent(settings):
+    labels = [decode(each.value()) for each in read_messages(settings, settings.topics.labels)]
+    return [(each.entity.id, each.value) for each in labels if each.target == VERDICT_TARGET]
+
+
 def assert_cases_exactly_once(pipeline):
     """Call when the workers have drained and stopped, and before any verdict. Returns the cases."""
     settings = pipeline.settings
@@ -53,8 +59,9 @@ def assert_cases_exactly_once(pipeline):
 
     messages = read_messages(settings, settings.topics.alerts)
     logged = [Logged(decode(each.value()), each.offset()) for each in messages]
+    ontology = pipeline.deployment.ontology
     batches = read_predictions(settings).to_batches()
-    high = [each["event_id"].take(alert_rows(each, settings.cases)).to_pylist() for each in batches]
+    high = [each["event_id"].take(alert_rows(each, settings.cases, ontology)).to_pylist() for each in batches]
     assert sorted(each.alert.event_id for each in logged) == sorted(name for names in high for name in names)
 
     stored = every_case(pipeline.store.cases)

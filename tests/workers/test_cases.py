@@ -11,14 +11,13 @@ from graphtide.store.database import StoreUnavailable
 from graphtide_schemas.codec import decode, encode
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.json_lines import prediction_lines
-from graphtide_schemas.verdicts import VERDICT_TARGET
 from graphtide_workers.cases.keeper import CaseKeeper
 from graphtide_workers.cli import build_app
 from graphtide_workers.control.deployment import join
 from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.runtime.process import variables_for
 from graphtide_workers.runtime.status import KeeperStatus
-from tests.support.cases import alert, announcements, assert_cases_exactly_once, every_case
+from tests.support.cases import alert, announcements, assert_cases_exactly_once, every_case, verdicts_sent
 from tests.support.topics import expire, read_messages, write_values
 from tests.support.workers import (
     drain,
@@ -100,19 +99,15 @@ def test_a_scored_file_has_the_workers_cases(served, tmp_path):
 
 
 def test_a_verdict_on_a_case_is_one_on_each_of_its_events(served):
-    def verdicts():
-        labels = [decode(each.value()) for each in read_messages(settings, settings.topics.labels)]
-        return [(each.entity.id, each.value) for each in labels if each.target == VERDICT_TARGET]
-
     settings, cases, pipeline = served
     case = max(cases.values(), key=lambda each: each.severity)
     command(settings, "verdict", case.case_id, "attack")
-    assert verdicts() == [(each.event_id, "attack") for each in case.alerts]
+    assert verdicts_sent(settings) == [(each.event_id, "attack") for each in case.alerts]
     assert [each["case_id"] for each in listed(settings, "--state", "attack")] == [case.case_id]
     step(pipeline)
     assert announcements(settings)[case.case_id][-1].verdict == "attack"
     command(settings, "verdict", case.case_id, "withdraw")
-    assert verdicts()[len(case.alerts) :] == [(each.event_id, None) for each in case.alerts]
+    assert verdicts_sent(settings)[len(case.alerts) :] == [(each.event_id, None) for each in case.alerts]
     assert listed(settings, "--state", "attack") == []
     with pytest.raises(GraphtideError, match="There is no case"):
         command(settings, "verdict", "case-aaaaaaaaaaaa", "benign")

@@ -19,7 +19,6 @@ from graphtide.store import Store, tables
 from graphtide.store.chunks import from_chunks
 from graphtide.store.snapshots import Snapshot
 from graphtide_schemas.codec import encode, to_batch
-from graphtide_schemas.columns import PREDICTIONS
 from graphtide_schemas.kinds import MICROSECONDS, Entity, Kind
 from graphtide_schemas.queries import Query, Question
 from graphtide_schemas.records import GraphEvent, Interaction, Participant
@@ -28,10 +27,8 @@ from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.control.rebuild import start_generation
 from graphtide_workers.inbox.erased import Blocklist
 from graphtide_workers.inbox.messages import NO_ROWS, QUERY_KIND, QUERY_LANE, ROWS, Block, Erase
-from graphtide_workers.monitoring.activity import Activity
 from graphtide_workers.operations import erase as operation
 from graphtide_workers.runtime.process import variables_for
-from graphtide_workers.runtime.status import ShardStatus, WorkerStatus
 from graphtide_workers.shard.state import Output, ShardState
 from graphtide_workers.trainer.agent import TrainerAgent
 from tests.support.waiting import wait_until
@@ -212,17 +209,6 @@ def test_shards_end_clean_whatever_was_waiting_or_on_its_way(store, seed):
     assert sum(shard.notes()["found"] for shard in shards) == 1
     assert sorted(predicted) == ["", "early", "waiting"]
     assert {answer.question for answer in answers} == {Question.LIKELIEST_ITEMS, Question.NEIGHBOURS}
-
-
-def test_the_dashboard_drops_its_alerts_at_an_erasure():
-    status = WorkerStatus(shards={0: ShardStatus()})
-    activity = Activity(status)
-    alert = {"time": 0, "kind": Kind.INTERACTION, "relation": "", "entities": [ANN._asdict()], "anomaly": 1.0}
-    for erased, kept in ((0, 1), (1, 0), (1, 1)):
-        activity.record(pa.RecordBatch.from_pylist([alert], PREDICTIONS))
-        status.shards[0].erased = erased
-        activity.digest()
-        assert len(activity.alerts) == kept
 
 
 def test_only_an_erased_entitys_earlier_events_are_kept_out(store):

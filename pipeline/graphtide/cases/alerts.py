@@ -8,18 +8,20 @@ from graphtide.config.cases import CaseOptions
 from graphtide.config.ontology import Ontology
 from graphtide_schemas.columns import ENTITY, EVENTS, lists
 from graphtide_schemas.kinds import Kind
+from graphtide_schemas.verdicts import EVENT_TYPE
 
 _EVEN_ODDS = 3.0  # the severity of a risk of 0.5: that of an anomaly of 0.999
 _ALMOST_NOTHING = 1e-16  # keeps the severity of an anomaly of 1 finite
 _LEAST_DOUBT = 1e-7  # a risk has 32 bits
 
 
-def alert_rows(predictions: pa.RecordBatch, options: CaseOptions) -> np.ndarray:
+def alert_rows(predictions: pa.RecordBatch, options: CaseOptions, ontology: Ontology) -> np.ndarray:
     is_alert = _reaches(predictions["anomaly"], options.min_anomaly)
     beliefs = predictions["beliefs"]
     if len(flat := beliefs.flatten()):
-        is_risky = _reaches(flat.field("risk"), options.min_risk)
-        is_alert[beliefs.value_parent_indices().to_numpy()[is_risky]] = True
+        risky = np.flatnonzero(_reaches(flat.field("risk"), options.min_risk))
+        risky = risky[_is_present(flat.take(risky), ontology)]
+        is_alert[beliefs.value_parent_indices().to_numpy()[risky]] = True
     return np.flatnonzero(is_alert & (options.per_day > 0))
 
 
@@ -27,11 +29,11 @@ def alerts_among(
     predictions: pa.RecordBatch, events: pa.RecordBatch | None, options: CaseOptions, ontology: Ontology
 ) -> pa.RecordBatch | None:
     """With the fields of an Alert, or None if there is none. The attributes come from `events`."""
-    rows = alert_rows(predictions, options)
+    rows = alert_rows(predictions, options, ontology)
     if not len(rows):
         return None
     chosen = predictions.take(rows)
-    beliefs = _riskiest(chosen["beliefs"])
+    beliefs = _riskiest(chosen["beliefs"], _is_present(chosen["beliefs"].flatten(), ontology))
     risks = pc.struct_field(beliefs, "risk")
     is_anomalous = _reaches(chosen["anomaly"], options.min_anomaly)
     is_risky = _reaches(risks, options.min_risk)
@@ -43,7 +45,7 @@ def alerts_among(
         {
             **{name: chosen[name] for name in ("event_id", "time", "kind", "relation", "entities")},
             "attributes": _attributes(chosen, events),
-            "about": _lasting(about, chosen["entities"], ontology),
+            "about": _lasting(about, chosen, ontology),
             "severity": np.maximum(of_anomaly, of_risk),
             "anomaly": chosen["anomaly"],
             "risk": risks,
@@ -69,31 +71,52 @@ def _risk_severity(risks: np.ndarray) -> np.ndarray:
 def _subjects(predictions: pa.RecordBatch) -> pa.StructArray:
     """The participant that each anomaly is about."""
     entities = predictions["entities"]
-    return entities.values.take(entities.offsets[:-1])
+    return entities.values.take(entities.offsets[:-1].to_numpy() + predictions["about"].to_numpy())
 
 
-def _riskiest(beliefs: pa.ListArray) -> pa.StructArray:
+def _is_present(beliefs: pa.StructArray, ontology: Ontology) -> np.ndarray:
+    """False for those about an event to come, such as a card's belief about its next payment."""
+    is_present = np.ones(len(beliefs), bool)
+    targets = beliefs.field("target").to_numpy(zero_copy_only=False)
+    types = beliefs.field("type").to_numpy(zero_copy_only=False)
+    for name, target in ontology.targets.items():
+        is_present &= (targets != name) | (types == target.entity)
+    return is_present
+
+
+def _lasts(named: pa.StructArray, ontology: Ontology) -> np.ndarray:
+    transient = pa.array([EVENT_TYPE, *filter(ontology.is_transient, ontology.entities)])
+    return ~pc.is_in(pc.struct_field(named, "type"), transient).to_numpy(zero_copy_only=False)
+
+
+def _riskiest(beliefs: pa.ListArray, is_candidate: np.ndarray) -> pa.StructArray:
     """Each row's belief with the highest risk, or null."""
     risks = beliefs.flatten().field("risk").fill_null(-1).to_numpy()
-    return _best(beliefs, risks)
+    return _best(beliefs, np.where(is_candidate, risks, -1))
 
 
-def _lasting(about: pa.StructArray, entities: pa.ListArray, ontology: Ontology) -> pa.StructArray:
-    """A transient entity has no second event to be grouped with, so the first lasting party stands for it."""
-    transient = pa.array([name for name in ontology.entities if ontology.is_transient(name)], pa.string())
-    is_transient = pc.is_in(about.field("type"), transient)
-    if not is_transient.true_count:
+def _lasting(about: pa.StructArray, predictions: pa.RecordBatch, ontology: Ontology) -> pa.StructArray:
+    """A transient entity has no second event to be grouped with.
+
+    The riskiest lasting party stands for it, such as a payment's terminal, or else the first.
+    """
+    lasts = _lasts(about, ontology)
+    if lasts.all():
         return about
-    lasts = pc.invert(pc.is_in(entities.flatten().field("type"), transient))
-    return pc.if_else(is_transient, _entities(_best(entities, lasts.cast(pa.int8()).to_numpy())), about)
+    beliefs = predictions["beliefs"]
+    entities = predictions["entities"]
+    riskiest = _riskiest(beliefs, _lasts(beliefs.flatten(), ontology))
+    first = _best(entities, _lasts(entities.flatten(), ontology).astype(float))
+    stand_in = pc.if_else(riskiest.is_valid(), _entities(riskiest), _entities(first))
+    return pc.if_else(lasts, about, stand_in)
 
 
 def _best(column: pa.ListArray, scores: np.ndarray) -> pa.Array:
-    """Each list's first item with its highest score, or null for an empty list."""
+    """Each list's first item with its highest score, or null if no score reaches 0."""
     lengths = column.value_lengths().to_numpy()
     order = np.lexsort((-scores, np.repeat(np.arange(len(column)), lengths)))
     starts = pa.array(lengths.cumsum() - lengths, mask=lengths == 0)
-    return column.flatten().take(pa.array(order).take(starts))
+    return column.flatten().take(pa.array(order, mask=scores[order] < 0).take(starts))
 
 
 def _entities(named: pa.StructArray) -> pa.StructArray:
@@ -118,9 +141,9 @@ def _attributes(predictions: pa.RecordBatch, events: pa.RecordBatch | None) -> p
         return pa.repeat(pa.scalar([], EVENTS.field("attributes").type), len(predictions))
     is_named = pc.is_in(events["event_id"], predictions["event_id"])
     named = events.filter(pc.and_(is_named, pc.not_equal(events["kind"], int(Kind.LABEL))))
-    return named["attributes"].take(pc.index_in(_keys(predictions), _keys(named)))
+    return named["attributes"].take(pc.index_in(event_keys(predictions), event_keys(named)))
 
 
-def _keys(rows: pa.RecordBatch) -> pa.StringArray:
-    """A producer may use an id again at another time."""
+def event_keys(rows: pa.RecordBatch) -> pa.StringArray:
+    """Time and id, as a producer may use an id again at another time."""
     return pc.binary_join_element_wise(rows["time"].cast(pa.string()), rows["event_id"], " ")

@@ -33,12 +33,13 @@ def read_predictions(file: BinaryIO, name: str) -> Iterator[pa.RecordBatch]:
 def _as_predictions(lines: pa.RecordBatch) -> pa.RecordBatch:
     columns = {name: lines[name] for name in PREDICTIONS.names}
     columns |= {"time": lines["time"].cast(pa.int64()), "kind": kinds_named(lines["kind"])}
+    columns["about"] = lines["about"].fill_null(0)
     for name in _NEEDED:
         if columns[name].null_count:
             raise pa.ArrowInvalid(f"a line has no valid {name}")
     parties = lines["entities"]
-    if not parties.value_lengths().to_numpy().all() or any(
-        each.null_count for each in parties.flatten().flatten()
-    ):
+    about = columns["about"].to_numpy()
+    has_subject = (about >= 0) & (about < parties.value_lengths().to_numpy())
+    if not has_subject.all() or any(each.null_count for each in parties.flatten().flatten()):
         raise pa.ArrowInvalid("a line has no valid entities")
     return pa.record_batch(columns, PREDICTIONS)

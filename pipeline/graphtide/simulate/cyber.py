@@ -14,6 +14,7 @@ from graphtide.simulate.recording import (
     HOUR,
     MINUTE,
     START,
+    Attack,
     Attributes,
     Recording,
     Simulation,
@@ -184,15 +185,18 @@ class _Network:
         return [self.now + 2 * step + self.random.random() for step in range(1, size + 1)]
 
     def _spray_passwords(self, user: Entity) -> None:
+        self.recording.attack = Attack("password spray", self.now)
         for time in self._burst(self.random.randint(8, 20)):
             self._login(user, self.random.choice(self.hosts), time, success=False, attack=True)
 
     def _beacon(self, user: Entity) -> None:
+        self.recording.attack = Attack("beacon", self.now)
         domain = self.random.choice(self.malicious[-3:])
         for time in self._burst(self.random.randint(8, 20)):
             self._query(self.access[user][0], domain, time, attack=True)
 
     def _phish(self, user: Entity) -> None:
+        self.recording.attack = Attack("phishing", self.now)
         if self.random.random() < 0.3:
             self.malicious.append(self._new_domain("malicious"))
         domain, others = (

@@ -76,10 +76,12 @@ class Cases:
             query = rows.select(case_alerts.c.logged).where(case_alerts.c.case_id == case_id)
             return rows.connection.scalar(query.order_by(case_alerts.c.number).limit(1))
 
-    def latest_alerts(self, most: int) -> list[Alert]:
+    def latest_alerts(self, most: int, party: Entity | None = None) -> list[Alert]:
         """Among those that are kept, the newest first."""
         with reading(self._database, self._pipeline) as rows:
             query = rows.select(case_alerts.c.content).order_by(case_alerts.c.number.desc()).limit(most)
+            if party:
+                query = query.where(case_alerts.c.parties.contains(entity_hash(party)))
             return [cast(Alert, decode(each)) for each in rows.connection.scalars(query)]
 
     def note_verdict(self, judged: Case, verdict: str | None) -> None:

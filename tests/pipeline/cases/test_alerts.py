@@ -23,7 +23,12 @@ from graphtide_workers.kafka.limits import LEAST_BYTES
 from tests.support.cases import alert
 from tests.support.records import NOON, prediction, prediction_batch, predictions, seeded
 
-ONTOLOGY = Ontology.model_validate({"entities": {"payment": {"transient": True}}})
+ONTOLOGY = Ontology.model_validate(
+    {
+        "entities": {"payment": {"transient": True}},
+        "targets": {"chargeback": {"entity": "payment", "classes": ["no", "yes"]}},
+    }
+)
 
 
 def alerts_of(records, events=None, **options):
@@ -48,7 +53,7 @@ def test_an_alert_comes_from_anomaly_or_from_risk_and_is_about_a_lasting_entity(
             entities=paid,
             beliefs=(risk("payment", "p1", 0.9, "large"),),
         ),
-        prediction("certain", anomaly=1.0),
+        prediction("certain", anomaly=1.0, about=1),
         prediction("broken", anomaly=math.nan),
     ]
     found = [
@@ -58,11 +63,24 @@ def test_an_alert_comes_from_anomaly_or_from_risk_and_is_about_a_lasting_entity(
         ("odd", "alice", 4.0, ("odd",)),
         ("risky", "corner", 5.0, ()),
         ("both", "c1", 3.95, ("large", "odd")),
-        ("certain", "alice", 16.0, ()),
+        ("certain", "corner", 16.0, ()),
     ]
     assert [each.event_id for each in alerts_of(records, min_anomaly=1)] == ["risky", "both"]
     assert [each.event_id for each in alerts_of(records, min_risk=1)] == ["odd", "both", "certain"]
     assert alerts_of(records, per_day=0) == []
+
+
+def test_the_risk_of_a_next_payment_raises_no_alert_but_says_whose_case_a_risky_payment_is():
+    parties = [("card", "c1", 0.6), ("terminal", "t1", 0.99), ("payment", "p1", 0.9)]
+    entities = tuple(Participant(kind, kind, name) for kind, name, _ in parties)
+    beliefs = tuple(risk(*each)._replace(target="chargeback") for each in parties)
+    records = [
+        replace(prediction("usual", beliefs=beliefs[:2]), entities=entities),
+        replace(prediction("risky", beliefs=beliefs), entities=entities),
+        replace(prediction("odd", anomaly=1, beliefs=beliefs[:2]), entities=entities),
+    ]
+    found = [(each.event_id, each.about.id, each.risk) for each in alerts_of(records)]
+    assert found == [("risky", "t1", pytest.approx(0.9)), ("odd", "c1", None)]
 
 
 def test_an_alert_has_the_attributes_of_its_own_event():
@@ -79,7 +97,7 @@ def test_an_alert_has_the_attributes_of_its_own_event():
 @seeded
 @given(st.lists(predictions, min_size=1, max_size=5))
 def test_a_scored_file_gives_the_alerts_of_its_predictions(records):
-    records = [replace(each, time=NOON) for each in records]
+    records = [replace(each, time=NOON, about=each.about % len(each.entities)) for each in records]
     expected = [
         each.event_id
         for each in records

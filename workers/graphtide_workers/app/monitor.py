@@ -8,7 +8,6 @@ from typing import Self
 import pyarrow as pa
 from confluent_kafka import KafkaException
 
-from graphtide.config.ontology import Ontology
 from graphtide.config.settings import Settings
 from graphtide_schemas.errors import GraphtideError
 from graphtide_workers.control.pipeline import Pipeline
@@ -35,15 +34,14 @@ class Monitor:
         pipeline: Pipeline | None = None,
         decisions: Decisions | None = None,
     ) -> None:
-        """With `pipeline`, the dashboard knows its ontology and counts its dead letters.
+        """With `pipeline`, the dashboard has its cases, entities and dead letters.
 
         With `decisions`, the HTTP API is served too.
         """
-        self._pipeline = pipeline
         self._dead_letters = DeadLetterCount(pipeline) if pipeline else None
         self.readings = Readings(status)
         self._metrics = Metrics(self.readings)
-        self._server = WebServer(settings, self.readings, self._metrics.registry, self._ontology, decisions)
+        self._server = WebServer(settings, self.readings, self._metrics.registry, pipeline, decisions)
         self._read_lag = read_lag
         self._stopping = Event()
         self._threads = [
@@ -99,6 +97,3 @@ class Monitor:
             self.readings.activity.dead_letters = self._dead_letters.read() if self._dead_letters else None
         except _NO_WORD:
             self.readings.activity.dead_letters = None
-
-    def _ontology(self) -> Ontology:
-        return self._pipeline.deployment.ontology if self._pipeline else Ontology()

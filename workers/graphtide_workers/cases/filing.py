@@ -1,6 +1,7 @@
 """From the alerts topic into the database, whose transaction holds the offset too."""
 
 import logging
+from contextlib import closing
 
 from graphtide.client.registry import framing_for
 from graphtide.store.case_filing import Logged
@@ -11,6 +12,14 @@ from graphtide_workers.kafka.log_reader import LogReader, Span
 from graphtide_workers.kafka.topics import describe_sources
 
 log = logging.getLogger(__name__)
+
+
+def file_all(pipeline: Pipeline) -> None:
+    """Returns when every alert that the shards have written so far is filed."""
+    end = pipeline.offsets.end(pipeline.settings.topics.alerts, 0)
+    with closing(Filer(pipeline)) as filer:
+        while filer.file_some(end):
+            pass
 
 
 class Filer:

@@ -30,7 +30,7 @@ def cases_of(
         for batch in predictions:
             if ontology is None and options.min_risk < 1 and _has_risks(batch):
                 raise GraphtideError(
-                    "These predictions have risks, and do not say which entities are transient. Give --model."
+                    "These predictions have risks, which only their ontology explains. Give --model."
                 )
             if found := alerts_among(batch, None, options, ontology or Ontology()):
                 alerts, _ = decode_alerts(encode_alerts(found))

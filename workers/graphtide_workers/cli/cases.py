@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
@@ -25,6 +25,16 @@ if TYPE_CHECKING:
 CASE_HEADINGS = ("case", "severity", "entity", "alerts", "first (UTC)", "state", "reason")
 _NAMES_SHOWN = 6
 _MOST_ROWS = 1_000_000
+
+
+class CaseRow(NamedTuple):
+    case: str
+    severity: str
+    entity: str
+    alerts: str
+    first: str
+    state: str
+    reason: str
 
 
 def cases(
@@ -89,8 +99,8 @@ def stored_cases(settings: "Settings") -> Iterator["Cases"]:
         yield store.cases
 
 
-def case_row(case: Case) -> tuple[str, ...]:
-    return (
+def case_row(case: Case) -> CaseRow:
+    return CaseRow(
         case.case_id,
         f"{case.severity:.1f}",
         entity_name(*case.entity),

@@ -129,6 +129,11 @@ def unpack(value: bytes) -> Message:
     return FirstFormatBlock(*message) if version == 1 and name == "Block" else message
 
 
+def starts_a_block(value: bytes) -> bool:
+    """Whether these are the first bytes of a packed Block."""
+    return value.startswith(b'["Block"', _HEAD.size)
+
+
 def pack_rows(rows: pa.RecordBatch) -> bytes:
     if not len(rows):
         return b""

@@ -57,6 +57,12 @@ class Offsets:
         """The log's end with its open transactions, which `bounds` leaves out."""
         return _watermarks(self._prompt, topic, partition)[1]
 
+    def at_time(self, topic: str, partition: int, milliseconds: int) -> int | None:
+        """The first offset that was written from then on, if any was."""
+        asked = [TopicPartition(topic, partition, milliseconds)]
+        (found,) = self._prompt.offsets_for_times(asked, PATIENCE_SECONDS)
+        return found.offset if found.offset >= 0 else None
+
     def close(self) -> None:
         self._settled.close()
         self._prompt.close()

@@ -2,18 +2,14 @@
 
 import time
 from collections import Counter, deque
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from graphtide_schemas.kinds import Kind
 from graphtide_workers.monitoring.accuracy import LiveAccuracy
 from graphtide_workers.runtime.status import WorkerStatus
 
 ALERT_THRESHOLD = 0.999
-ALERTS_KEPT = 20
-ENTITIES_SHOWN = 6
 TYPES_KEPT = 32
 SAMPLES_KEPT = 120
 RATE_SAMPLES = 5
@@ -24,7 +20,6 @@ READ_COLUMNS = [
     "relation",
     "entities",
     "anomaly",
-    "reasons",
     "next_partners",
     "next_time",
     "flags",
@@ -36,15 +31,12 @@ class Activity:
 
     def __init__(self, status: WorkerStatus) -> None:
         self.accuracy = LiveAccuracy()
-        self.alerts: list[dict[str, Any]] = []  # newest first
         self.alert_count = 0
         self.flagged: Counter[str] = Counter()  # predictions, by flag
-        self.started = time.time()
         self.types: frozenset[str] = frozenset()  # of the entities in predictions, declared or not
         self.dead_letters: int | None = None  # on the topic; None while Kafka does not say
         self.rates: dict[int, list[float]] = {}  # by shard, events per second at each digest
         self._status = status
-        self._erased: dict[int, int] = {}
         self._queue: deque[pa.RecordBatch] = deque(maxlen=BATCHES_QUEUED)
         self._counted: tuple[float, dict[int, int]] = (time.monotonic(), {})
 
@@ -57,20 +49,16 @@ class Activity:
 
     def digest(self) -> None:
         self._sample_rates()
-        erased = {number: shard.erased for number, shard in self._status.shards.items()}
         batches = [self._queue.popleft().select(READ_COLUMNS) for _ in range(len(self._queue))]
         if batches:
             predictions = pa.concat_batches(batches)
             self.accuracy.observe(predictions)
-            self._keep_alerts(predictions)
+            self.alert_count += int(np.sum(predictions["anomaly"].to_numpy() >= ALERT_THRESHOLD))
             counts = predictions["flags"].flatten().value_counts().to_pylist()
             self.flagged = self.flagged + Counter({each["values"]: each["counts"] for each in counts})
             if len(self.types) < TYPES_KEPT:
                 types = predictions["entities"].flatten().field("type").unique()
                 self.types |= set(types[:TYPES_KEPT].to_pylist())
-        if any(number > self._erased.get(shard, 0) for shard, number in erased.items()):
-            self.alerts = []  # they may name an erased entity
-        self._erased = erased
 
     def _sample_rates(self) -> None:
         (then, before), now = self._counted, time.monotonic()
@@ -82,17 +70,3 @@ class Activity:
             for number, count in counts.items()
         }
         self._counted = (now, counts)
-
-    def _keep_alerts(self, predictions: pa.RecordBatch) -> None:
-        rows = np.flatnonzero(predictions["anomaly"].to_numpy() >= ALERT_THRESHOLD)
-        latest = (
-            predictions.drop_columns(["next_partners", "next_time", "flags"])
-            .take(rows[::-1][:ALERTS_KEPT])
-            .to_pylist()
-        )
-        for alert in latest:
-            alert["kind"] = Kind(alert["kind"]).name.lower()
-            alert["more_entities"] = len(alert["entities"][ENTITIES_SHOWN:])
-            del alert["entities"][ENTITIES_SHOWN:]
-        self.alerts = (latest + self.alerts)[:ALERTS_KEPT]
-        self.alert_count += len(rows)

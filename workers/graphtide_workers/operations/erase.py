@@ -17,11 +17,10 @@ from confluent_kafka import KafkaException
 
 from graphtide.config.options import Report
 from graphtide.config.settings import Settings
-from graphtide.store.erasures import Erasure
 from graphtide.store.snapshots import Fenced
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import Entity
-from graphtide_workers.cases.filing import Filer
+from graphtide_workers.cases.filing import file_all
 from graphtide_workers.control.deployment import check_not_retired, check_topics
 from graphtide_workers.control.generations import check_database, has_workers
 from graphtide_workers.control.pipeline import Pipeline
@@ -63,7 +62,9 @@ def erase(settings: Settings, entities: Sequence[Entity], report: Report = lambd
         _clean_shards(pipeline, erasure.number, report)
         _clean_trainer(pipeline, erasure.number)
         report("Cleaning the database", 0, 1)
-        _clean_cases(pipeline, unfinished)
+        file_all(pipeline)
+        for each in unfinished:
+            pipeline.store.cases.erase(each)
         pipeline.refresh()
         pipeline.store.purge(pipeline.deployment.generation)
         erasures.finish(erasure.number)
@@ -122,15 +123,6 @@ def _clean_trainer(pipeline: Pipeline, number: int) -> None:
     while (epoch := snapshots.epoch()) and snapshots.erased() < number:
         with closing(TrainerAgent(pipeline, epoch=epoch)) as agent, suppress(Fenced):
             agent.save()
-
-
-def _clean_cases(pipeline: Pipeline, erasures: list[Erasure]) -> None:
-    end = pipeline.offsets.end(pipeline.settings.topics.alerts, 0)
-    with closing(Filer(pipeline)) as filer:
-        while filer.file_some(end):
-            pass
-    for erasure in erasures:
-        pipeline.store.cases.erase(erasure)
 
 
 def _found(pipeline: Pipeline, number: int) -> int | None:

@@ -52,7 +52,6 @@ class ShardStatus(TaskStatus):
     lag: int = 0  # inbox offsets not yet read
     latency: float = 0.0  # seconds from the router's send to the commit, for the oldest block of the last one
     model_version: str = ""
-    erased: int = 0  # the number of the latest erasure that it has obeyed
     sizes: dict[str, int] = field(default_factory=dict)  # Engine.sizes()
     snapshot_at: float | None = None  # when the stored state was last known to be whole and current
 

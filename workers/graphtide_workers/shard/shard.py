@@ -248,7 +248,6 @@ class ShardJob:
         status = self._status
         status.state = "replaying" if self._position < self._committed else "running"
         status.waiting, status.model_version = self._state.intake.waiting, self._state.model_version
-        status.erased = self._state.erasing.obeyed
         if time.monotonic() > self._sized_at + _SIZES_SECONDS:
             with self._reading:
                 status.sizes = self._state.engine.sizes()

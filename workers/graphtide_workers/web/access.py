@@ -36,6 +36,17 @@ def check_access(request: web.Request, settings: WebSettings) -> None:
         raise web.HTTPForbidden(text="Off loopback the dashboard needs a token: set web.token.")
 
 
+def refuse_other_sites(request: web.Request) -> None:
+    """A browser adds the login to any site's call. It says where the call came from in one of two headers."""
+    if site := request.headers.get("Sec-Fetch-Site"):
+        is_ours = site in ("same-origin", "none")
+    else:  # as over plain HTTP, off loopback. A program sends neither.
+        origin = request.headers.get("Origin")
+        is_ours = origin is None or origin.partition("://")[2] == request.host
+    if not is_ours:
+        raise web.HTTPForbidden(text="Other sites may not call this.")
+
+
 def _offered_token(request: web.Request) -> bytes:
     scheme, _, value = request.headers.get("Authorization", "").partition(" ")
     try:

@@ -1,14 +1,9 @@
 """The routes under /v1, for programs: a prediction now, and queries."""
 
-import asyncio
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import cast
 
 import aiohttp
 from aiohttp import web
-from pydantic_core import to_json
 
 from graphtide.client.asking import Client
 from graphtide.client.scoring import AVRO, SCORE_PATH
@@ -23,6 +18,7 @@ from graphtide_workers.kafka.limits import SMALL_FETCHES
 from graphtide_workers.web import bodies
 from graphtide_workers.web.decisions import Decisions, Elsewhere
 from graphtide_workers.web.entities import ANSWER_SECONDS
+from graphtide_workers.web.lines import Line, json_response
 from graphtide_workers.web.openapi import description
 
 MOST_BODY_BYTES = MAX_RECORD_BYTES
@@ -32,37 +28,12 @@ _FORWARD_SECONDS = 5
 _FORWARDED = "Graphtide-Forwarded-For"  # names the pipeline. Such a call goes no further.
 
 
-class _Line:
-    """A thread for one sort of work, and a bound on the calls that wait for it."""
-
-    def __init__(self, name: str, most: int) -> None:
-        self.thread = ThreadPoolExecutor(1, name)
-        self._free = most
-
-    @contextmanager
-    def place(self, request: web.Request) -> Iterator[None]:
-        """Turns the errors within it into responses."""
-        if request.headers.get("Sec-Fetch-Site") == "cross-site":
-            raise web.HTTPForbidden(text="Other sites may not call this.")
-        if not self._free:
-            raise web.HTTPTooManyRequests(text="Too many calls are waiting. Try again.")
-        self._free -= 1
-        try:
-            yield
-        except BadRecord as error:
-            raise web.HTTPBadRequest(text=str(error)) from None
-        except GraphtideError as error:
-            raise web.HTTPServiceUnavailable(text=str(error)) from None
-        finally:
-            self._free += 1
-
-
 class Api:
     def __init__(self, settings: Settings, decisions: Decisions) -> None:
         self._settings = settings
         self._decisions = decisions
-        self._scores = _Line("scores", SCORES_WAITING)
-        self._queries = _Line("queries", QUERY_CALLS_WAITING)
+        self._scores = Line("scores", SCORES_WAITING)
+        self._queries = Line("queries", QUERY_CALLS_WAITING)
         self._client: Client | None = None
         self._session: aiohttp.ClientSession | None = None
 
@@ -79,9 +50,7 @@ class Api:
                 raise GraphtideError("The call reached another pipeline's worker. Check web.advertise.")
             body = await _body(request)
             is_avro = request.content_type == AVRO
-            found = await asyncio.get_running_loop().run_in_executor(
-                self._scores.thread, self._score_here, body, is_avro, request.query.get("source")
-            )
+            found = await self._scores.run(self._score_here, body, is_avro, request.query.get("source"))
             if isinstance(found, Elsewhere):
                 if forwarded_for or found.url is None:
                     raise GraphtideError(
@@ -90,7 +59,7 @@ class Api:
                 found = await self._forward(found)
         if request.headers.get("Accept") == AVRO:
             return web.Response(body=found, content_type=AVRO)
-        return _json(bodies.as_json(cast(Prediction, decode(found))))
+        return json_response(bodies.as_json(cast(Prediction, decode(found))))
 
     def _score_here(self, body: bytes, is_avro: bool, source: str | None) -> bytes | Elsewhere:
         if is_avro and source is not None:
@@ -123,10 +92,8 @@ class Api:
     async def _ask(self, request: web.Request) -> web.Response:
         with self._queries.place(request):
             queries = [each.record() for each in bodies.parse(bodies.Queries, await _body(request)).queries]
-            answers = await asyncio.get_running_loop().run_in_executor(
-                self._queries.thread, self._ask_all, queries
-            )
-        return _json({"answers": list(map(bodies.as_json, answers))})
+            answers = await self._queries.run(self._ask_all, queries)
+        return json_response({"answers": list(map(bodies.as_json, answers))})
 
     def _ask_all(self, queries: list[Query]) -> list[Answer]:
         """Through the queries topic, where they get their share of the shards' time and no more."""
@@ -134,20 +101,16 @@ class Api:
         return self._client.ask_all(queries, ANSWER_SECONDS)
 
     async def _describe(self, _: web.Request) -> web.Response:
-        return _json(description())
+        return json_response(description())
 
     async def _close(self, _: web.Application) -> None:
         if self._session:
             await self._session.close()
         for line in (self._scores, self._queries):
-            line.thread.shutdown(cancel_futures=True)
+            line.close()
         if self._client:
             self._client.close()
 
 
 async def _body(request: web.Request) -> bytes:
     return await request.clone(client_max_size=MOST_BODY_BYTES).read()
-
-
-def _json(content: object) -> web.Response:
-    return web.Response(body=to_json(content, inf_nan_mode="null"), content_type="application/json")

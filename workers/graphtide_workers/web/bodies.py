@@ -126,7 +126,7 @@ class Queries(Body):
         return listed
 
 
-Parsed = TypeVar("Parsed", bound=Body)
+Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
 def parse(shape: type[Parsed], body: bytes) -> Parsed:

@@ -1,29 +1,28 @@
-"""The data behind an entity's page."""
+"""The data behind an entity's page, and the riskiest entities."""
 
-from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from graphtide.client.asking import Client, QueryFailed
 from graphtide.config.ontology import Ontology
-from graphtide.config.settings import Settings
 from graphtide_schemas.kinds import DEFAULT_TYPE, Entity
 from graphtide_schemas.queries import Query, Question
+from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.kafka.limits import SMALL_FETCHES
 from graphtide_workers.monitoring.activity import Activity
 
 ANSWER_SECONDS = 60  # a first query on a new install waits for its kernels to compile
 QUESTIONS = {Question.NEIGHBOURS: 16, Question.NEXT_PARTNERS: 8, Question.NEXT_TIME: 1}
 CAUSES_SHOWN = 5
+RISKIEST_SHOWN = 10
 
 
 class EntityPages:
     """Asks through the queries topic, so that any worker can show any shard's entity. For one thread."""
 
-    def __init__(self, settings: Settings, activity: Activity, ontology: Callable[[], Ontology]) -> None:
-        self._settings = settings
+    def __init__(self, pipeline: Pipeline, activity: Activity) -> None:
+        self._pipeline = pipeline
         self._activity = activity
-        self._ontology = ontology
         self._client: Client | None = None
 
     def about(self, entity_type: str, entity_id: str) -> dict[str, Any]:
@@ -40,9 +39,27 @@ class EntityPages:
             for question, top in QUESTIONS.items()
         }
 
+    def riskiest(self) -> list[dict[str, Any]]:
+        """An answer for each type and target with a risk."""
+        ontology = self._ontology()
+        rankings = []
+        for entity_type in dict.fromkeys(
+            [*ontology.entities, *(each.entity for each in ontology.targets.values())]
+        ):
+            query = Query(Question.RISKIEST, entity_type=entity_type, top=RISKIEST_SHOWN)
+            rankings += [
+                {"target": name, "type": entity_type} | answer
+                for name, answer in self._of_targets(entity_type, query).items()
+                if len(ontology.targets[name].classes) == 2
+            ]
+        return rankings
+
     def close(self) -> None:
         if self._client:
             self._client.close()
+
+    def _ontology(self) -> Ontology:
+        return self._pipeline.deployment.ontology
 
     def _matches(self, entity_type: str, entity_id: str) -> list[Entity]:
         """As it was typed or, failing that, without the spaces around it."""
@@ -62,28 +79,32 @@ class EntityPages:
 
         return (
             knows(self._ask(Query(Question.NEIGHBOURS, (entity,), top=1)))
-            or bool(self._parties(entity))
+            or (self._ontology().is_transient(entity.type) and bool(self._parties(entity)))
             or any(map(knows, self._beliefs(entity, 1).values()))
         )
 
     def _beliefs(self, entity: Entity, causes: int) -> dict[str, dict[str, Any]]:
-        """By target."""
-        return {
-            name: self._ask(Query(Question.BELIEF, (entity,), relation=name, top=causes))
-            for name, target in self._ontology().targets.items()
-            if target.entity == entity.type
-        }
+        return self._of_targets(entity.type, Query(Question.BELIEF, (entity,), top=causes))
+
+    def _of_targets(self, entity_type: str, query: Query) -> dict[str, dict[str, Any]]:
+        """By target: the type's own, and those that it has about its next event, such as a card's payment."""
+        ontology = self._ontology()
+        answers = {}
+        for name, target in ontology.targets.items():
+            if target.entity == entity_type:
+                answers[name] = self._ask(replace(query, relation=name))
+            elif ontology.is_transient(target.entity):
+                answer = self._ask(replace(query, relation=name))
+                answers |= {} if answer["error"] else {name: answer | {"of_next": target.entity}}
+        return answers
 
     def _parties(self, entity: Entity) -> list[Entity]:
-        """The others in its event, if that is among the recent alerts."""
-        for alert in self._activity.alerts:
-            parties = [Entity(each["type"], each["id"]) for each in alert["entities"]]
-            if entity in parties:
-                return [each for each in parties if each != entity]
-        return []
+        """The others in its event, if that was an alert that is kept."""
+        alerts = self._pipeline.store.cases.latest_alerts(1, entity)
+        return [each for alert in alerts for each in alert.parties if each != entity]
 
     def _ask(self, query: Query) -> dict[str, Any]:
-        self._client = self._client or Client(self._settings, tuning=SMALL_FETCHES)
+        self._client = self._client or Client(self._pipeline.settings, tuning=SMALL_FETCHES)
         try:
             return asdict(self._client.ask(query, ANSWER_SECONDS))
         except QueryFailed as error:

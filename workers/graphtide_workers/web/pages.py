@@ -30,12 +30,10 @@ def overview(readings: Readings) -> dict[str, Any]:
         "problems": status.unready(),
         "input_lag": sum(lag.routers) if lag else None,
         "is_cut_off": _is_cut_off(status),
-        "started": activity.started,
         "dead_letters": activity.dead_letters,
         "shards": [shards[number] for number in sorted(shards)],
         "accuracy": activity.accuracy.shares(),
         "forecasts": activity.accuracy.counts(),
-        "alerts": activity.alerts,
     }
 
 

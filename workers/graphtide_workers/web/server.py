@@ -3,35 +3,27 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_address
-from pathlib import Path
 from threading import Thread
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
-from pydantic_core import to_json
 
 from graphtide.client.scoring import http_url
-from graphtide.config.ontology import Ontology
 from graphtide.config.settings import Settings, WebSettings
 from graphtide_schemas.errors import GraphtideError
-from graphtide_schemas.formats import BadRecord
+from graphtide_workers.control.pipeline import Pipeline
 from graphtide_workers.monitoring.metrics import Readings
 from graphtide_workers.web.access import HEADERS, check_access
 from graphtide_workers.web.api import Api
+from graphtide_workers.web.dashboard import Dashboard, Handler, add_pages
 from graphtide_workers.web.decisions import Decisions
-from graphtide_workers.web.entities import EntityPages
+from graphtide_workers.web.lines import json_response
 from graphtide_workers.web.pages import overview
 
-STATIC = Path(__file__).parent / "static"
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
-ENTITY_PAGES_WAITING = 8
 
 log = logging.getLogger(__name__)
-
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 class WebServer:
@@ -40,16 +32,14 @@ class WebServer:
         settings: Settings,
         readings: Readings,
         registry: CollectorRegistry,
-        ontology: Callable[[], Ontology],
+        pipeline: Pipeline | None,
         decisions: Decisions | None,
     ) -> None:
         self.url = ""
         self.advertised_url = ""
         self._api = Api(settings, decisions) if decisions else None
         self._settings, self._readings, self._registry = settings.web, readings, registry
-        self._entities = EntityPages(settings, readings.activity, ontology)
-        self._asker = ThreadPoolExecutor(1, "dashboard")
-        self._waiting = asyncio.Semaphore(ENTITY_PAGES_WAITING)
+        self._dashboard = Dashboard(pipeline, readings.activity) if pipeline else None
         self._loop = asyncio.new_event_loop()
         self._thread = Thread(target=self._loop.run_forever, name="web", daemon=True)
         self._runner = web.AppRunner(self._application(), access_log=None, shutdown_timeout=0.5)
@@ -68,8 +58,6 @@ class WebServer:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-        self._asker.shutdown(cancel_futures=True)
-        self._entities.close()
 
     async def _serve(self, listener: socket.socket) -> None:
         await self._runner.setup()
@@ -82,16 +70,13 @@ class WebServer:
             "/healthz": self._liveness,
             "/readyz": self._readiness,
             "/metrics": self._metrics,
-            "/": _page("overview.html"),
-            "/entity": _page("entity.html"),
             "/api/overview": self._overview,
-            "/api/entity": self._entity,
         }
-        application.add_routes(
-            [*(web.get(path, each) for path, each in routes.items()), web.static("/static", STATIC)]
-        )
-        if self._api:
-            self._api.add_to(application)
+        application.add_routes(web.get(path, each) for path, each in routes.items())
+        add_pages(application)
+        for part in (self._dashboard, self._api):
+            if part:
+                part.add_to(application)
         return application
 
     @web.middleware
@@ -112,21 +97,7 @@ class WebServer:
         )
 
     async def _overview(self, _: web.Request) -> web.Response:
-        return _json(overview(self._readings))
-
-    async def _entity(self, request: web.Request) -> web.Response:
-        if request.headers.get("Sec-Fetch-Site") == "cross-site":
-            raise web.HTTPForbidden(text="Other sites may not send queries.")
-        if self._waiting.locked():
-            raise web.HTTPTooManyRequests(text="Too many entity pages are waiting for answers. Try again.")
-        named = (request.query.get("type", ""), request.query.get("id", ""))
-        async with self._waiting:
-            try:
-                return _json(await self._loop.run_in_executor(self._asker, self._entities.about, *named))
-            except BadRecord as error:
-                raise web.HTTPBadRequest(text=str(error)) from None
-            except GraphtideError as error:
-                raise web.HTTPServiceUnavailable(text=str(error)) from None
+        return json_response(overview(self._readings))
 
 
 def _listen(settings: WebSettings) -> socket.socket:
@@ -156,16 +127,5 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(HEADERS)
 
 
-def _page(name: str) -> Handler:
-    async def page(_: web.Request) -> web.StreamResponse:
-        return web.FileResponse(STATIC / name)
-
-    return page
-
-
 def _verdict(problems: list[str]) -> web.Response:
     return web.Response(status=503 if problems else 200, text="\n".join(problems or ["ok"]) + "\n")
-
-
-def _json(content: object) -> web.Response:
-    return web.Response(body=to_json(content, inf_nan_mode="null"), content_type="application/json")

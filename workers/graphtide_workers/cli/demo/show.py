@@ -27,6 +27,7 @@ from graphtide_workers.broker.jars import kafka_classpath
 from graphtide_workers.cli.demo.highlights import Highlights
 from graphtide_workers.cli.demo.quality import BeliefRecord, event_quality
 from graphtide_workers.cli.demo.stream import Stream
+from graphtide_workers.cli.demo.top_cases import print_top_cases, worker_cases
 from graphtide_workers.cli.terminal import note, print_table, progress_bars
 from graphtide_workers.runtime.children import Child, free_port
 from graphtide_workers.runtime.process import WorkerProcess
@@ -50,6 +51,7 @@ def demo_settings(given: Settings, bootstrap: str, folder: Path, keep: bool) -> 
         outputs=given.outputs,
         capacity=given.capacity,
         beliefs=given.beliefs,
+        cases=given.cases,
     )
 
 
@@ -95,6 +97,8 @@ class Show:
             print(f"\n{self._stream.predictions:,} events went through Kafka, and each got one prediction.")
             title = "On the last 15% of the stream, which training never saw"
             print_table(("", "graphtide", "baselines"), quality + beliefs.quality(), title)
+            if settings.cases.per_day:
+                print_top_cases(worker_cases(settings), self._stream.attacks)
             if keep:
                 self._stay(settings, worker, dashboard)
             else:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from graphtide.config.ontology import Ontology
 from graphtide.files import EventFile
 from graphtide.simulate import cybersecurity
+from graphtide.simulate.recording import Attack
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Entity, Kind
 
@@ -20,6 +21,7 @@ class Stream:
     ontology: Ontology
     anomalous: np.ndarray | None = None
     classes: dict[Entity, str] = field(default_factory=dict)
+    attacks: dict[str, Attack] = field(default_factory=dict)  # by event id
 
     @property
     def predictions(self) -> int:
@@ -32,7 +34,9 @@ def simulated(seed: int, rows: int) -> Stream:
         f"Simulated {rows:,} rows of a company's network: logins, files, look-ups, mail and attacks."
     )
     kinds = world.events["kind"].to_numpy()
-    return Stream(description, world.events, kinds, world.ontology, world.anomalous, world.classes)
+    return Stream(
+        description, world.events, kinds, world.ontology, world.anomalous, world.classes, world.attacks
+    )
 
 
 def from_file(events: EventFile) -> Stream:

@@ -12,6 +12,12 @@ export const svg = (tag, attributes, ...children) =>
 
 export const show = (id, ...children) => document.getElementById(id).replaceChildren(...children);
 export const remark = (text) => html("p", { class: "faint" }, text);
+export const figure = (value, name) => html("div", { class: "figure" }, html("strong", {}, value), remark(name));
+
+export function reveal(id, ...children) {
+  show(id, ...children);
+  document.getElementById(id).parentElement.hidden = false;
+}
 
 // On a narrow screen the cells of a wide table are stacked, each after its heading.
 export const tableRow = (headings, cells) =>
@@ -25,12 +31,15 @@ export function table(headings, rows, isWide = headings.length > 3) {
 
 export const entityName = ([type, id]) => (type === "node" ? id : `${type} ${id}`);
 export const entityAddress = ([type, id]) => `entity?${new URLSearchParams({ type, id })}`;
-export const entityLinks = (entities) =>
+// With `roles`, each is named by its role, unless that says less than its type.
+export const entityLinks = (entities, roles = []) =>
   entities.flatMap((each, place) => {
-    const link = html("a", { href: entityAddress(each) }, entityName(each));
+    const isPlain = [undefined, "source", "target", "node"].includes(roles[place]);
+    const link = html("a", { href: entityAddress(each) }, isPlain ? entityName(each) : `${roles[place]} ${each[1]}`);
     return [place ? " " : "", html("span", { class: "name" }, link, place < entities.length - 1 ? "," : "")];
   });
 
+export const utc = (time) => time.slice(0, 19).replace("T", " ");
 export const count = (value) => (value == null ? "–" : Math.round(value).toLocaleString("en"));
 export const share = (value) =>
   html("span", { class: "share" }, html("progress", { value }), `${(100 * value).toFixed(1)}%`);
@@ -46,10 +55,15 @@ export function showState(text, isProblem = false) {
   document.getElementById("state").classList.toggle("problem", isProblem);
 }
 
-export async function load(address, seconds) {
+export const showFailure = (error) =>
+  showState(error.name === "TimeoutError" ? "The worker does not answer." : error.message, true);
+
+// With `sent`, it is a POST.
+export async function load(address, seconds, sent) {
   // The page's own address may hold a login, which fetch refuses.
   const url = new URL(address, location.origin + location.pathname);
-  const response = await fetch(url, { signal: AbortSignal.timeout(1000 * seconds) });
+  const post = sent && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(sent) };
+  const response = await fetch(url, { ...post, signal: AbortSignal.timeout(1000 * seconds) });
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
@@ -57,6 +71,7 @@ export async function load(address, seconds) {
 document.body.prepend(
   html("header", {},
     html("a", { class: "brand", href: "./" }, html("img", { src: "static/icon.svg", alt: "" }), "graphtide"),
+    html("nav", {}, html("a", { href: "cases" }, "Cases"), html("a", { href: "riskiest" }, "Riskiest")),
     html("span", { id: "state", role: "status" }),
     html("form", { action: "entity" },
       html("input", { name: "type", placeholder: "any type", "aria-label": "Entity type", size: 10 }),

@@ -1,7 +1,10 @@
 import {
-  count, duration, entityAddress, entityLinks, entityName, html, load, remark, share, show, showState, svg, table,
+  count, duration, entityAddress, entityLinks, entityName, html, load, remark, reveal, share, show, showFailure,
+  showState, svg, table,
 } from "./elements.js";
+import { CASE_HEADINGS, caseCells, showEvents } from "./tables.js";
 
+const CASES_SHOWN = 5;
 const LABEL_LENGTH = 20;
 const PATIENCE_SECONDS = 90;
 const parameters = new URLSearchParams(location.search);
@@ -53,18 +56,22 @@ function nextTime({ wait }) {
   return [table(["Median wait", "80% interval", "Mean"], [[duration(wait.median), range, duration(wait.expected)]])];
 }
 
-function belief([target, { error, ranked, value, causes }]) {
-  const heading = html("h3", {}, target);
+function belief([target, { error, ranked, value, causes, attributes, of_next }]) {
+  const heading = html("h3", {}, of_next ? `${target} of its next ${of_next}` : target);
   if (error) return [heading, remark("The live model has not learned this target yet.")];
   const believed = ranked[0]?.name ?? target;
   const effect = (score) => {
     const size = ranked.length ? `${(100 * Math.abs(score)).toPrecision(2)} points` : Math.abs(score).toPrecision(2);
     return `${score > 0 ? "raises" : "lowers"} ${believed} by ${size}`;
   };
+  const label = Object.hasOwn(attributes, target)
+    ? ["Its own label: ", html("strong", {}, `${attributes[target]}`)]
+    : ["It has no label."];
   const classes = ranked.map(({ name, score }) => [name, share(score)]);
   const moves = causes.map(({ name, entities, score }) => [name, entityLinks(entities), effect(score)]);
   return [
     heading,
+    of_next ? "" : html("p", { class: "label" }, ...label),
     classes.length ? table(["Class", "Probability"], classes) : html("p", {}, value?.toPrecision(4) ?? "–"),
     moves.length ? table(["Cause", "With", "Effect"], moves, true) : "",
   ];
@@ -73,11 +80,6 @@ function belief([target, { error, ranked, value, causes }]) {
 function parties(entities) {
   const text = "It is transient: it took part in one event";
   return entities.length ? html("p", {}, `${text}, with `, ...entityLinks(entities), ".") : remark(`${text}.`);
-}
-
-function reveal(id, ...children) {
-  show(id, ...children);
-  document.getElementById(id).parentElement.hidden = false;
 }
 
 function showName(name) {
@@ -97,6 +99,16 @@ function showEntity(page) {
   reveal("belief", ...(beliefs.length ? beliefs : [remark("The ontology has no target for this type.")]));
 }
 
+async function showCases([type, entity]) {
+  const query = new URLSearchParams({ type, entity });
+  const { cases } = await load(`api/cases?${query}`, PATIENCE_SECONDS);
+  reveal(
+    "cases",
+    cases.length ? table(CASE_HEADINGS, cases.slice(0, CASES_SHOWN).map(caseCells)) : remark("It is in no case."),
+    cases.length > CASES_SHOWN ? html("a", { href: `cases?${query}` }, "All its cases") : "",
+  );
+}
+
 showName(entityName([parameters.get("type") || "node", parameters.get("id") ?? ""]));
 showState("Asking…");
 try {
@@ -104,6 +116,8 @@ try {
   if (page.matches.length === 1) {
     showEntity(page);
     showState("Answered");
+    const [type, id] = page.matches[0];
+    await Promise.all([showCases([type, id]), showEvents(`api/entity/events?${new URLSearchParams({ type, id })}`, true)]);
   } else if (page.matches.length) {
     reveal("matches", html("p", {}, "Several entities have this id: ", ...entityLinks(page.matches), "."));
     showState("Choose one");
@@ -112,5 +126,5 @@ try {
     showState("Not found", true);
   }
 } catch (error) {
-  showState(error.name === "TimeoutError" ? "The worker does not answer." : error.message, true);
+  showFailure(error);
 }

@@ -1,6 +1,7 @@
 import {
-  count, duration, entityLinks, html, load, remark, share, show, showState, svg, table, tableRow,
+  count, duration, figure, load, remark, share, show, showState, svg, table, tableRow,
 } from "./elements.js";
+import { ALERT_HEADINGS, CASE_HEADINGS, alertCells, caseCells } from "./tables.js";
 
 const MEASURES = {
   partner_listed: "Next partner was in the top five",
@@ -8,10 +9,8 @@ const MEASURES = {
   partner_repeated: "Baseline: same partner as last time",
   wait_covered: "Wait fell inside its 80% interval",
 };
-const ALERT_HEADINGS = ["Time (UTC)", "Event", "Entities", "Anomaly", "Reasons"];
 const SAMPLES = 120;
 const PATIENCE_SECONDS = 4;
-const utc = (milliseconds) => new Date(milliseconds).toISOString().slice(0, 19).replace("T", " ");
 const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0);
 
 function figures({ shards, input_lag, dead_letters }) {
@@ -21,7 +20,7 @@ function figures({ shards, input_lag, dead_letters }) {
     ["waiting in Kafka", input_lag == null ? null : input_lag + sum(shards.map((shard) => shard.lag))],
     ["entities held here", sum(shards.map((shard) => shard.sizes?.entities))],
     ["dead letters in Kafka", dead_letters],
-  ].map(([name, value]) => html("div", { class: "figure" }, html("strong", {}, count(value)), remark(name)));
+  ].map(([name, value]) => figure(count(value), name));
 }
 
 function throughput(shards) {
@@ -67,41 +66,45 @@ function shardTable(shards) {
   return table(["Shard", "State", "Events/s", "Lag (rows)", "Entities", "Memory", "Snapshot age", "Model"], rows);
 }
 
-function alertRow(alert) {
-  return tableRow(ALERT_HEADINGS, [
-    html("time", {}, utc(alert.time / 1000)),
-    alert.kind === "interaction" && alert.relation ? alert.relation : `${alert.kind} ${alert.relation}`,
-    [
-      ...entityLinks(alert.entities.map(({ type, id }) => [type, id])),
-      alert.more_entities ? ` and ${alert.more_entities} more` : "",
-    ],
-    alert.anomaly.toFixed(5),
-    alert.reasons.join("; "),
-  ]);
+// A row that is replaced or moved loses a click or the focus. So only cells that differ are replaced,
+// and the row with the focus is neither moved nor removed.
+function liveTable(id, headings, cellsOf, keyOf, whenEmpty) {
+  const element = table(headings, []);
+  const rows = new Map();
+  return (items) => {
+    const wanted = new Map(items.map((item) => [keyOf(item), item]));
+    for (const [key, row] of rows) {
+      if (wanted.has(key) || row.contains(document.activeElement)) continue;
+      row.remove();
+      rows.delete(key);
+    }
+    let previous = element.firstChild;
+    for (const [key, item] of wanted) {
+      const fresh = tableRow(headings, cellsOf(item));
+      const row = rows.get(key) ?? fresh;
+      [...fresh.cells].forEach((cell, place) => cell.isEqualNode(row.cells[place]) || row.cells[place].replaceWith(cell));
+      if (previous.nextSibling !== row && !row.contains(document.activeElement)) previous.after(row);
+      rows.set(key, row);
+      previous = row;
+    }
+    if (!rows.size) show(id, remark(whenEmpty));
+    else if (!element.isConnected) show(id, element);
+  };
 }
 
-const alertTable = table(ALERT_HEADINGS, []);
-const alertRows = new Map();
+const showCases = liveTable("cases", CASE_HEADINGS, caseCells, (each) => each.case_id, "No case is open.");
+const showAlerts = liveTable("alerts", ALERT_HEADINGS, alertCells, (each) => each.time + each.event_id, "None is kept.");
 
-// A row that is replaced or moved loses a click or the focus. So new ones are put in front, and the others stay.
-function showAlerts(alerts, started) {
-  const wanted = new Map(alerts.map((alert) => [JSON.stringify(alert), alert]));
-  for (const [key, row] of alertRows) {
-    if (wanted.has(key) || row.contains(document.activeElement)) continue;
-    row.remove();
-    alertRows.delete(key);
+async function refreshCases() {
+  try {
+    const { cases, totals, alerts, is_on } = await load("api/latest", PATIENCE_SECONDS);
+    showCases(cases);
+    showAlerts(alerts);
+    show("all", is_on ? `All cases (${count(totals.open)} open)` : "Alerts and cases are turned off: cases.per_day is 0.");
+  } catch {
+    show("all", "These cases and the alerts may be out of date: they could not be read just now.");
   }
-  for (const [key, alert] of [...wanted].reverse()) {
-    if (alertRows.has(key)) continue;
-    alertRows.set(key, alertRow(alert));
-    alertTable.firstChild.after(alertRows.get(key));
-  }
-  if (!alertRows.size) {
-    show("alerts", remark(
-      `None to show from this worker, which started at ${utc(1000 * started)} UTC. ` +
-      "`graphtide subscribe` has the earlier predictions.",
-    ));
-  } else if (!alertTable.isConnected) show("alerts", alertTable);
+  setTimeout(refreshCases, 2000);
 }
 
 let currentAt;
@@ -126,7 +129,6 @@ async function refresh() {
     show("throughput", throughput(now.shards));
     show("accuracy", accuracy(now.accuracy, now.forecasts));
     show("shards", shardTable(now.shards));
-    showAlerts(now.alerts, now.started);
   } catch {
     markAsOld("The worker does not answer.");
   }
@@ -134,3 +136,4 @@ async function refresh() {
 }
 
 refresh();
+refreshCases();
