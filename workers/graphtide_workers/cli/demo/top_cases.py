@@ -38,7 +38,7 @@ def print_top_cases(cases: list[Case], attacks: dict[str, Attack]) -> None:
         print_table(
             headings,
             rows,
-            f"The {len(top)} most severe of {len(cases):,} cases, from the whole stream, which includes what training saw",
+            f"The {len(top)} most severe of {len(cases):,} cases, from the whole stream, training too",
         )
     else:
         print("No event was unusual or risky enough for a case.")
