@@ -26,9 +26,9 @@ class LearningEngine(Engine):
         self.rounds = self.switches = 0
         self.training_seconds = 0.0
 
-    def replay(self, batch: pa.RecordBatch) -> None:
+    def replay(self, batch: pa.RecordBatch, alerts: bool = True) -> None:
         for first in range(0, len(batch), FETCH):
-            super().replay(batch.slice(first, FETCH))
+            super().replay(batch.slice(first, FETCH), alerts)
             self.trainer.observe(batch.slice(first, FETCH))
             if self.trainer.due:
                 self._learn()

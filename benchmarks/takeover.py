@@ -33,13 +33,13 @@ class TakingOver(Engine):
         self.after = after
         self.rows_left = rows
 
-    def replay(self, batch: pa.RecordBatch) -> None:
+    def replay(self, batch: pa.RecordBatch, alerts: bool = True) -> None:
         early = batch.slice(0, self.rows_left)
-        super().replay(early)
+        super().replay(early, alerts)
         self.rows_left -= len(early)
         if not self.rows_left and self.model is not self.after:
             self.switch(self.after)
-        super().replay(batch.slice(len(early)))
+        super().replay(batch.slice(len(early)), alerts)
 
 
 def risk_precision(engine: Engine, rows: pa.RecordBatch, first: int, ontology: Ontology) -> float:

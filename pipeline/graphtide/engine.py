@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from graphtide.alerts.watch import Watch
 from graphtide.beliefs import mirrors as belief_mirrors
 from graphtide.beliefs.columns import GROUP
 from graphtide.beliefs.engine import BeliefEngine, MemberReadings, rows_a_run, targets_of
@@ -88,10 +89,13 @@ class Engine:
 
         return process_any(self, events)
 
-    def replay(self, events: Any) -> None:
-        """Apply events as `process` does, without predicting."""
+    def replay(self, events: Any, alerts: bool = True) -> None:
+        """Apply events as `process` does, without predicting.
+
+        Without `alerts` a batch is about twice as quick, but the anomaly score learns nothing from it.
+        """
         if isinstance(events, pa.RecordBatch):
-            return self._replay(events)
+            return self._replay(events, alerts)
         from graphtide.frames.scoring import replay_any
 
         return replay_any(self, events)
@@ -117,14 +121,18 @@ class Engine:
         if not len(batch):
             return _NO_PREDICTIONS
         with on_trial(self.state, batch) as admitted:
-            return self._predict(admitted)
+            return self._predict(admitted, is_trial=True)
 
-    def _predict(self, admitted: Admitted) -> pa.RecordBatch:
-        rows, columns = stream.predict(self.model.network, self.state, self._paths, admitted, self.outputs)
+    def _predict(self, admitted: Admitted, is_trial: bool = False) -> pa.RecordBatch:
+        rows, columns, seen, assessment = stream.predict(
+            self.model.network, self.state, self._paths, admitted, self.outputs
+        )
+        findings = self._watch.follow(admitted, seen, assessment, is_trial)
         self._keep_facts(admitted)
         beliefs = self.beliefs.follow(admitted, self.outputs.risk_reasons_above) if self.beliefs else None
         if not len(rows):
             return _NO_PREDICTIONS
+        columns |= self._watch.columns(findings, self.outputs.reasons_above)
         columns["beliefs"] = (
             stream.empty_lists("beliefs", len(rows)) if beliefs is None else beliefs.take(rows)
         )
@@ -132,9 +140,13 @@ class Engine:
         return pa.RecordBatch.from_arrays([columns[name] for name in _COLUMNS], schema=PREDICTIONS)
 
     @torch.inference_mode()
-    def _replay(self, batch: pa.RecordBatch) -> None:
+    def _replay(self, batch: pa.RecordBatch, alerts: bool) -> None:
         for admitted in self._admitted(batch):
-            stream.replay(self.model.network, self.state, self._paths, admitted)
+            walked = (self.model.network, self.state, self._paths, admitted)
+            if alerts:
+                self._watch.follow(admitted, *stream.observe_and_assess(*walked))
+            else:
+                stream.replay(*walked)
             if self._follower:
                 self._follower.follow_silently(admitted)
 
@@ -146,10 +158,12 @@ class Engine:
         events = rows_a_run(self.model.beliefs) if self.model.beliefs else _MOST_EVENTS
         while events > 1 and events * shortlist_size(self.outputs.next_partners) > _MOST_CANDIDATES:
             events //= 2
+        batch = self._watch.take_verdicts(batch)
         for piece in eviction.pieces(self.state, batch, events, self._farewell):
             admitted = admit(self.state, piece)
             self._outbox.note(admitted.events.slots)
             yield admitted
+        self._watch.finish()
 
     def _farewell(self, slots: np.ndarray) -> None:
         if self._follower:
@@ -169,6 +183,7 @@ class Engine:
         """Carry on with any other model. It keeps the facts, and what weights of its own lineage learned."""
         self.model = model
         self.state.take_over(_reader(model))
+        self._watch = Watch(self.state)
         followed = model.beliefs or keeper_of_facts(model.ontology, model.design.layout.encoding)
         self._follower = BeliefEngine(followed, state=self.state) if followed else None
         self.beliefs = self._follower if model.beliefs else None
@@ -182,7 +197,9 @@ class Engine:
     def summaries(self) -> dict[int, bytes]:
         """News of this shard's entities since the last call, for each other shard. Changes no state."""
         beliefs = belief_mirrors.collect(self.state) if self._follower else {}
-        return mirrors.bundle(graph=self._outbox.collect(), beliefs=beliefs)
+        return mirrors.bundle(
+            graph=self._outbox.collect(), beliefs=beliefs, verdicts=self._watch.verdicts.collect()
+        )
 
     def absorb(self, payload: bytes) -> None:
         """Refresh mirrors from another shard's `summaries`."""
@@ -192,18 +209,22 @@ class Engine:
             mirrors.absorb(self.state, upgraded_summaries(self.state, "graph", parts["graph"]))
         if self._follower and GROUP in parts:
             belief_mirrors.absorb(self._follower.view, upgraded_summaries(self.state, GROUP, parts[GROUP]))
+        if "verdicts" in parts:
+            self._watch.verdicts.absorb(parts["verdicts"])
         eviction.spend(self.state, self.state.nodes.size - before, self._farewell)
 
     def erase(self, entity: Entity) -> list[Entity]:
         """Removes an entity with its pairs, labels and transient entities. Returns all that went."""
-        return erasure.erase(self.state, entity, self._farewell)
+        erased = erasure.erase(self.state, entity, self._farewell)
+        self._watch.erase([entity, *erased])
+        return erased
 
     def entities_hashed_to(self, digest: int) -> list[Entity]:
         """Those whose names have this hash, of `graphtide.state.ownership.digests`."""
         return erasure.entities_hashed_to(self.state, digest)
 
     def sizes(self) -> dict[str, int]:
-        return self.state.sizes()
+        return self.state.sizes() | {"verdicts": int(np.count_nonzero(self._watch.verdicts.in_force()))}
 
     def snapshot(self) -> Arrays:
         """Copies of all state."""
@@ -251,6 +272,7 @@ class Engine:
         if engine._follower:
             recount(engine._follower.view)
             belief_mirrors.reassign(engine.state)
+        engine._watch.join([part.state for part in parts])
         resharding.cut(engine.state, engine._farewell)
         return engine
 

@@ -18,7 +18,11 @@ def test_what_a_release_stored_still_opens_and_gives_the_same_predictions(releas
     with zipfile.ZipFile(FOLDER / f"{release}.zip") as archive:
         archive.extractall(tmp_path)
     found = resume(tmp_path)
-    for name, expected in json.loads((tmp_path / "expected.json").read_text()).items():
+    figures = json.loads((tmp_path / "expected.json").read_text())
+    # The samples have an earlier anomaly score, which kept no state. Today's starts with the inbox.
+    assert len(found["anomaly"]) == len(figures.pop("anomaly"))
+    assert 0 <= min(found["anomaly"]) < 0.5 < max(found["anomaly"]) < 0.999
+    for name, expected in figures.items():
         assert expected and found[name] == pytest.approx(expected, rel=2e-3), name
 
 

@@ -25,7 +25,7 @@ from tests.support.graphs import (
 )
 
 MANY = 4096
-SMALL = Capacity(entities=400, pairs=1500)
+SMALL = Capacity(entities=400, pairs=1500, evidence=1000)
 
 
 @pytest.fixture(scope="module")

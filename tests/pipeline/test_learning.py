@@ -1,5 +1,6 @@
 """What training finds in streams whose truth is known, and the answers that it then gives."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -123,18 +124,17 @@ def test_a_flood_is_an_alert_that_keeps_rising_and_gives_its_reasons(model, engi
     )
     anomaly = flood["anomaly"].to_numpy()
     assert 0.999 < anomaly[100] < anomaly[500] < anomaly[-1] < 1
-    assert any("usual rate" in reason for reason in flood["reasons"][-1].as_py())
+    assert any("events in 2 min; usually" in reason for reason in flood["reasons"][-1].as_py())
 
 
-def test_a_scan_is_named_as_first_contacts_that_were_never_answered():
+def test_a_scan_is_named_as_new_targets():
     chats = [(f"p{(n + turn) % 20}", f"p{(n + 1 - turn) % 20}") for n in range(0, 3000, 2) for turn in (0, 1)]
     scan = [("p0", f"p{target}") for target in range(2, 20)]
     events = rows_as_events((*pair, 600 * row) for row, pair in enumerate(chats + scan))
     engine = Engine(train(events.slice(0, len(chats)), settings=BRIEF))
     *_, last = predictions_of(engine, events.slice(0, len(events))).to_pylist()
     assert last["anomaly"] > 0.999
-    assert any("first contact" in reason for reason in last["reasons"])
-    assert "the recipient has never sent to this sender" in last["reasons"]
+    assert re.fullmatch(r"source p0 met 1[5-8] new targets in 1 day; usually .*", last["reasons"][0])
 
 
 def test_a_wild_attribute_is_named_as_the_reason(model, engine):

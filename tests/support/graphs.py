@@ -9,7 +9,6 @@ import torch
 from graphtide.config.ontology import Ontology
 from graphtide.config.options import Outputs
 from graphtide.engine import Engine
-from graphtide.events.anomaly import EVIDENCE
 from graphtide.events.design import Design
 from graphtide.events.network import Network
 from graphtide.model import Model
@@ -19,6 +18,8 @@ from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.records import GraphEvent, Interaction, Participant
 
 EVERYTHING = Outputs(next_partners=3, next_time=True, embeddings=True, reasons_above=0.9)
+# The anomaly score's state that follows the network's outputs, and so their rounding.
+_FROM_LIKELIHOODS = ("mass", "rarity", "tallies", "level", "prior", "alerts.weights", "line", "leanings")
 _KINDS = [Kind.INTERACTION] * 8 + [Kind.ADD_EDGE] * 5 + [Kind.DELETE_EDGE, Kind.UPDATE_EDGE] * 3
 _KINDS += [Kind.ADD_NODE, Kind.DELETE_NODE, Kind.UPDATE_NODE]
 
@@ -56,7 +57,6 @@ def scrambled_model(preset="full", seed=0):
     for weights in network.parameters():
         weights.data += 0.1 * torch.randn(weights.shape, generator=generator)
     network.kind_counts += 1
-    network.calibration.fit(np.random.default_rng(seed).exponential(8, (1000, EVIDENCE)))
     return Model(network, Ontology())
 
 
@@ -94,6 +94,6 @@ def assert_same_predictions(first, second):
 def assert_same_state(first, second):
     assert first.keys() == second.keys()
     for name in first:
-        np.testing.assert_allclose(
-            first[name], second[name], rtol=0, atol=1e-5 * ("embedding" in name), err_msg=name
-        )
+        tolerance = 1e-5 * ("embedding" in name) + 1e-3 * name.endswith(_FROM_LIKELIHOODS)
+        relative = 1e-4 * name.endswith(_FROM_LIKELIHOODS)
+        np.testing.assert_allclose(first[name], second[name], rtol=relative, atol=tolerance, err_msg=name)

@@ -56,7 +56,7 @@ def measure_lists(
     for trial, (row, target) in enumerate(zip(rows.tolist(), targets.tolist(), strict=True)):
         if row >= applied:
             for block in timeline.blocks(applied, row):
-                engine.replay(block)
+                engine.replay(block, alerts=False)
             lists = _lists(engine, timeline, row)
             applied = row + 1
         hits[:, trial] = [timeline.entity(target) in each for each in lists]

@@ -158,7 +158,7 @@ class Timeline:
         replayed = 0
         for index, frontier in enumerate(frontiers):
             for block in self.blocks(replayed, frontier):
-                engine.replay(block)
+                engine.replay(block, alerts=False)
             replayed = frontier
             yield bounds[index], bounds[index + 1]
             if progress and (index % 64 == 0 or frontier == frontiers[-1]):

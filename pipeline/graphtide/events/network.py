@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from graphtide.events.anomaly import AnomalyCalibration
 from graphtide.events.design import KINDS, Design
 from graphtide.events.embedder import Embedder
 from graphtide.events.inputs import Sources
@@ -36,7 +35,6 @@ class Network(nn.Module):
         self.screening = Screening(design.layout)
         self.waits = Waits(design)
         self.marks = Marks(design) if design.layout.encoding.width else None
-        self.calibration = AnomalyCalibration()
         self.register_buffer("kind_counts", torch.zeros(KINDS, dtype=torch.int64))
 
     def _intensity_parts(self) -> tuple[nn.Module, nn.Module, dict[Kind, nn.Module]]:

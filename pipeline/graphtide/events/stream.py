@@ -1,6 +1,7 @@
 """The event model at work on a batch: walk the graph, update embeddings, and say what was seen."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -8,8 +9,7 @@ from torch import Tensor
 
 from graphtide.config.options import Outputs
 from graphtide.events import forecasts
-from graphtide.events.assessment import Observed, assess
-from graphtide.events.evidence import Case
+from graphtide.events.assessment import Assessment, Observed, assess
 from graphtide.events.network import Network
 from graphtide.features.graph import FIRST_ENTITY
 from graphtide.features.paths import Paths
@@ -19,7 +19,7 @@ from graphtide.state import clock
 from graphtide.state.admission import Admitted
 from graphtide.state.state import State
 from graphtide.state.walk import Observations, walk_through
-from graphtide_schemas.columns import PREDICTIONS, lists
+from graphtide_schemas.columns import PREDICTIONS
 from graphtide_schemas.kinds import Kind
 
 FLAGS = (
@@ -46,6 +46,13 @@ _NOTHING = {
 }
 
 
+class Predicted(NamedTuple):
+    rows: np.ndarray  # the events that this shard owns
+    columns: dict[str, pa.Array]  # their columns of PREDICTIONS that come from the event model
+    seen: Observations
+    assessment: Assessment | None  # None if it owns none
+
+
 @lru_cache(maxsize=64)
 def empty_lists(column: str, count: int) -> pa.Array:
     return pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), _NOTHING[column])
@@ -67,34 +74,37 @@ def observe(network: Network, state: State, paths: Paths, admitted: Admitted) ->
     return seen
 
 
-def predict(
-    network: Network, state: State, paths: Paths, admitted: Admitted, outputs: Outputs
-) -> tuple[np.ndarray, dict[str, pa.Array]]:
-    """Applies admitted rows. Returns the events that this shard owns, and their columns of PREDICTIONS."""
+def observe_and_assess(
+    network: Network, state: State, paths: Paths, admitted: Admitted
+) -> tuple[Observations, Assessment | None]:
+    """As `predict`, without its columns."""
+    seen = Observations.blank(admitted.events, admitted.events.owned, state.layout, False)
+    _, table = _advance(network, state, paths, admitted, seen)
+    return seen, assess(network, table, Observed.of(seen, admitted)) if admitted.events.owned.any() else None
+
+
+def predict(network: Network, state: State, paths: Paths, admitted: Admitted, outputs: Outputs) -> Predicted:
+    """Applies admitted rows, and predicts for the events that this shard owns."""
     batch = admitted.event_batch
     screen = network.screening.screen(admitted.relation_codes, outputs.next_partners)
     seen = Observations.blank(admitted.events, admitted.events.owned, state.layout, outputs.next_time, screen)
     log, table = _advance(network, state, paths, admitted, seen)
     rows = admitted.events.owned.nonzero()[0]
     if not len(rows):
-        return rows, {}
+        return Predicted(rows, {}, seen, None)
     batch = batch if len(rows) == len(batch) else batch.take(rows)
     times = admitted.stated_time[rows]
     observed = Observed.of(seen, admitted)
-    case = Case.of(seen, observed, assess(network, table, observed))
+    assessment = assess(network, table, observed)
     possible = seen.possible[rows]
-    intensity = np.exp(case.assessment.log_intensity.clip(max=30)) * (
-        possible | (not network.masks_impossible)
-    )
+    intensity = np.exp(assessment.log_intensity.clip(max=30)) * (possible | (not network.masks_impossible))
     flags = _flag_bits(network, seen, observed, possible) | admitted.timing[rows]
-    flags |= _MISSING_ATTRIBUTE * case.assessment.lacks_attribute
+    flags |= _MISSING_ATTRIBUTE * assessment.lacks_attribute
     flags |= _UNKNOWN_ATTRIBUTE * admitted.attributes.unknown[rows]
     columns = {
         **{name: batch[name] for name in ("event_id", "time", "kind", "relation")},
         "entities": batch["participants"],
         "intensity": pa.array(intensity),
-        **_anomalies(network, case, outputs.reasons_above),
-        "about": pa.array(np.zeros(len(rows), np.int32)),
         "flags": _FLAG_LISTS.take(flags),
         "next_time": forecasts.next_times(network, table, seen, observed, times)
         if outputs.next_time
@@ -108,7 +118,7 @@ def predict(
         if outputs.embeddings
         else empty_lists("embeddings", len(rows)),
     }
-    return rows, columns
+    return Predicted(rows, columns, seen, assessment)
 
 
 def _advance(
@@ -119,19 +129,6 @@ def _advance(
     table = network.embedder(network.embedder.inputs(log, admitted, graph.type))
     store(graph.nodes, graph.pairs, log.owners, table.numpy())
     return log, table
-
-
-def _anomalies(network: Network, case: Case, reasons_above: float) -> dict[str, pa.Array]:
-    contributions = network.calibration.contributions(case.evidence)
-    anomaly = network.calibration.percentiles(contributions)
-    alerts = (anomaly >= reasons_above).nonzero()[0].tolist()
-    if not alerts:
-        return {"anomaly": pa.array(anomaly), "reasons": empty_lists("reasons", len(anomaly))}
-    reasons = [case.reasons(event, contributions[event], network.design.layout.encoding) for event in alerts]
-    counts = np.zeros(len(anomaly), np.int32)
-    counts[alerts] = [len(each) for each in reasons]
-    texts = pa.array([reason for each in reasons for reason in each], pa.string())
-    return {"anomaly": pa.array(anomaly), "reasons": lists(counts, texts)}
 
 
 def _flag_bits(network: Network, seen: Observations, observed: Observed, possible: np.ndarray) -> np.ndarray:

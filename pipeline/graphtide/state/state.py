@@ -6,6 +6,8 @@
 | nodes    | each entity that lasts, and so has a history    | `features.graph`, `beliefs.columns`    |
 | pairs    | each source, target and relation that have met  | `features.graph`                       |
 | stream   | nothing: its one row holds the clock and totals | this file, `clock`, `features.graph`   |
+
+`recent_events`, `recent_alerts` and `verdicts` have a row for an event, and are declared in `alerts.columns`.
 """
 
 from collections.abc import Iterable
@@ -46,6 +48,7 @@ _ENTITY_COLUMNS = (
     Column("known", "bool"),  # something has named it, and it has not been deleted since
     Column("touched", "int64", is_time=True),  # when it was last named
 )
+EVENT_COLUMN = Column("event", "uint64")  # the hash of its id
 _NODE_COLUMNS = (Column("entity", "int32", refers_to="entities"),)
 _STREAM_COLUMNS = (Column("totals", "int64", (TOTALS,)), *clock.COLUMNS, *graph.STREAM_COLUMNS)
 _RESERVED_NAMES = tuple(SEPARATOR + name for name in ("stranger", "origin", "stream"))
@@ -72,6 +75,9 @@ class State:
         self.nodes = Table([], FIRST_ENTITY)
         self.pairs = Table([], 1)
         self.stream = Table([], 1)
+        self.recent_events = Table([EVENT_COLUMN])
+        self.recent_alerts = Table([EVENT_COLUMN])
+        self.verdicts = Table([EVENT_COLUMN])
         self.epoch = 0  # rises whenever rows are renumbered or columns change
         self.replica: Replica | None = None  # the one copy that follows the `unsaved` marks, in this epoch
         self.is_borrowed = False
@@ -108,7 +114,15 @@ class State:
 
     @property
     def tables(self) -> dict[str, Table]:
-        return {"entities": self.entities, "nodes": self.nodes, "pairs": self.pairs, "stream": self.stream}
+        return {
+            "entities": self.entities,
+            "nodes": self.nodes,
+            "pairs": self.pairs,
+            "stream": self.stream,
+            "recent_events": self.recent_events,
+            "recent_alerts": self.recent_alerts,
+            "verdicts": self.verdicts,
+        }
 
     @property
     def clock(self) -> Clock:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from graphtide.compiled.kernels import inlined, inner, kernel
-from graphtide.features.counters import EVENTS, OWN, RECEIVED, SENT
-from graphtide.features.graph import NO_RELATION, ORIGIN, STRANGER, STREAM, Graph
+from graphtide.features.counters import EVENTS, OWN
+from graphtide.features.graph import NO_RELATION, ORIGIN, RING, STRANGER, STREAM, Graph
 from graphtide.features.layout import Layout
 from graphtide.features.paths import Paths, trace
 from graphtide.features.readings import (
@@ -27,10 +27,9 @@ from graphtide.state.admission import Admitted, Events, settle
 from graphtide.state.state import State
 from graphtide.state.updates import ADD_EDGE, ADD_NODE, INTERACTION, apply_event, is_possible
 from graphtide.tables.pairs import find_pair
-from graphtide.tables.records import COUNTER, LATEST, SINCE
+from graphtide.tables.records import LATEST, SINCE, TOTAL
 
-# An event's counters in arrival order, itself included: its pair's, its source's and its target's.
-PAIR_BURST, SOURCE_BURST, TARGET_BURST, BURSTS = range(4)
+_ACQUAINTED = 4  # meetings, for two whose pair another shard keeps, but who have met
 
 
 class Foresight(NamedTuple):
@@ -51,7 +50,7 @@ class Observations(NamedTuple):
     source: Readings  # before the event
     targets: Readings  # before it: one for each participant after the anchor, then a spare
     marks: np.ndarray  # before it
-    bursts: np.ndarray  # [targets, BURSTS, COUNTER]
+    meetings: np.ndarray  # [Events.slots]: each one's events with its anchor, in arrival order, with this
     after: Readings  # the source after it, if asked for
     later: Readings  # the source when it next acts, if there are candidates
     candidates: Readings  # [events * shortlist]; a slot of STRANGER is padding
@@ -77,7 +76,7 @@ class Observations(NamedTuple):
             source=Readings.blank(count, SOURCE_FEATURES, links),
             targets=Readings.blank(offsets[-1] + 1, columns, links),
             marks=blank_marks(count, layout),
-            bursts=np.zeros((offsets[-1], BURSTS, COUNTER), np.float32),
+            meetings=np.empty(len(events.slots), np.float32),
             after=Readings.blank(count * after, SOURCE_FEATURES, links),
             later=Readings.blank(count * (shortlist > 0), SOURCE_FEATURES, candidate_link_count(layout)),
             candidates=Readings.blank(count * shortlist, columns, candidate_link_count(layout)),
@@ -163,6 +162,7 @@ def apply_and_read(
     index = seen.row[event]
     first = events.offsets[event]
     time = events.time[event]
+    _read_meetings(graph, events, event, seen.meetings)
     seen.possible[event] = is_possible(graph, events, event)
     if seen.possible[event]:
         seen.created[event] = apply_event(graph, log, events, event)
@@ -171,10 +171,6 @@ def apply_and_read(
     anchor = events.slots[first]
     now = time + foresight.resolution
     seen.age[index] = graph.nodes.history[STREAM, LATEST, OWN + SINCE]
-    for partner in range(events.offsets[event + 1] - first - 1):
-        _read_bursts(
-            graph, anchor, events.slots[first + 1 + partner], seen.bursts[seen.offsets[index] + partner]
-        )
     if len(seen.after.links):
         read_source(
             graph, log, ORIGIN if events.kind[event] == ADD_NODE else anchor, now, now, seen.after, index
@@ -184,12 +180,15 @@ def apply_and_read(
 
 
 @inlined
-def _read_bursts(graph: Graph, source: int, target: int, out: np.ndarray) -> None:
-    pair = find_pair(graph.pair_index, source, target, NO_RELATION)
-    for column in range(COUNTER):
-        out[PAIR_BURST, column] = graph.pairs.history[pair, LATEST, EVENTS + column]
-        out[SOURCE_BURST, column] = graph.nodes.history[source, LATEST, SENT + column]
-        out[TARGET_BURST, column] = graph.nodes.history[target, LATEST, RECEIVED + column]
+def _read_meetings(graph: Graph, events: Events, event: int, out: np.ndarray) -> None:
+    anchor = events.slots[events.offsets[event]]
+    for position in range(events.offsets[event] + 1, events.offsets[event + 1]):
+        partner = events.slots[position]
+        pair = find_pair(graph.pair_index, anchor, partner, NO_RELATION)
+        out[position] = graph.pairs.history[pair, LATEST, EVENTS + TOTAL] + 1
+        for neighbour in graph.ring[anchor, LATEST, : RING * events.overheard[event]]:
+            if neighbour == partner:
+                out[position] = _ACQUAINTED
 
 
 @inner

@@ -1,12 +1,10 @@
-"""After training: making anomaly percentiles and wait intervals mean what they say."""
+"""After training: making wait intervals mean what they say."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from graphtide.events.assessment import assess
 from graphtide.events.design import KINDS
-from graphtide.events.evidence import Case
 from graphtide.events.inputs import embed
 from graphtide.events.network import Network
 from graphtide.events.waits import QUANTILES, bin_probabilities
@@ -22,10 +20,7 @@ _WIDEST = 0.002  # a level stays this far from 0 and 1
 @torch.no_grad()
 def calibrate(network: Network, lesson: Lesson, random: np.random.Generator) -> None:
     table = network.embedder(lesson.inputs)
-    case = Case.of(lesson.seen, lesson.observed, assess(network, table, lesson.observed))
     rows = torch.cat([lesson.training, lesson.validation]).numpy()
-    # The later half, since a stream's first events are all novel.
-    network.calibration.fit(case.evidence[rows[len(rows) // 2 :]])
     rows = rows[np.isfinite(lesson.late_waits[rows])]
     ended = lesson.seen.age[rows] + lesson.late_waits[rows] * network.design.resolution / MICROSECONDS
     rows = rows[np.argsort(-ended, kind="stable")]

@@ -93,7 +93,7 @@ def train(
     model = Model(network, ontology)
     with start.lent_to(model) if start else nullcontext(Engine(model)) as engine:
         for offset in range(0, first, _SLICE):
-            engine.replay(without_labels(events.slice(offset, min(_SLICE, first - offset))))
+            engine.replay(without_labels(events.slice(offset, min(_SLICE, first - offset))), alerts=False)
             report("Replaying earlier events", min(offset + _SLICE, first), first)
         report("Training", 0, 1)
         lesson = collect(network, engine.state, window, len(training), random, limit)

@@ -24,15 +24,16 @@ _UNREAD_BY_PAPER = re.compile(
 )
 _NEW_SCALE = 0.5  # about what standardises the logarithm of a count
 _DRIVERS_IN_1 = 3  # of each role's five
-_EVIDENCE_IN_1 = [0, 1, 2, 3, 7, 8, 9, 10, 11]  # where format 2 has each piece
-_FLOORS_IN_1 = [4, 0, 4, 3, 2, 0, 2.5, 4, 3]
-_WEIGHTS_IN_1 = [1, 0.2, 2, 3, 2, 1, 0.7, 0.2, 1]
 
 
 def upgraded_model(header: Header, weights: Arrays, version: str) -> tuple[Header, Arrays]:
     """`version` is the stored model's, by which snapshots and logs go on naming it."""
     design = Design.model_validate(header["design"])
-    if header.get("features") == feature_names(design):
+    # The anomaly score's calibration was once part of the model. It is now state.
+    kept = {name: array for name, array in weights.items() if not name.startswith("events.calibration.")}
+    is_current = len(kept) == len(weights)
+    weights = kept
+    if is_current and header.get("features") == feature_names(design):
         return header, weights
     if header["format"] == 1:
         weights = _from_format_1(weights)
@@ -90,19 +91,7 @@ def _from_format_2(header: Header, design: Design) -> Header:
 
 
 def _from_format_1(weights: Arrays) -> Arrays:
-    """Format 2 has two more drivers for each role, and three more pieces of evidence."""
+    """Format 2 has two more drivers for each role."""
     by_role = weights["events.embedder.drivers"].reshape(4, _DRIVERS_IN_1, -1)
     drivers = np.pad(by_role, ((0, 0), (0, 2), (0, 0)))
-
-    def evidence(values: Any) -> np.ndarray:
-        spread = np.zeros((12, *np.shape(values)[1:]))
-        spread[_EVIDENCE_IN_1] = values
-        return spread
-
-    *knots, knots_of_sum = weights["events.calibration.knots"]
-    return weights | {
-        "events.embedder.drivers": drivers.reshape(-1, drivers.shape[-1]),
-        "events.calibration.knots": np.vstack([evidence(knots), knots_of_sum]),
-        "events.calibration.floors": evidence(_FLOORS_IN_1),
-        "events.calibration.weights": evidence(_WEIGHTS_IN_1),
-    }
+    return weights | {"events.embedder.drivers": drivers.reshape(-1, drivers.shape[-1])}

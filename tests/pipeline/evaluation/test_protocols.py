@@ -29,7 +29,7 @@ class Spy:
         self.scores, self.seen, self.asked = scores, [], []
         self.probe = SimpleNamespace(partner_scores=self.partner_scores)
 
-    def replay(self, batch):
+    def replay(self, batch, alerts):
         self.seen += batch["time"].to_pylist()
 
     def partner_scores(self, events, candidates):

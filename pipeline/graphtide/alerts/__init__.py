@@ -1,0 +1,1 @@
+"""The anomaly score: evidence, its calibration on the running stream, verdicts and reasons."""
