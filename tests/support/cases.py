@@ -15,6 +15,7 @@ from graphtide_schemas.codec import decode, encode
 from graphtide_schemas.kinds import Entity, Kind
 from graphtide_schemas.records import Participant
 from graphtide_schemas.verdicts import VERDICT_TARGET
+from graphtide_workers.cases.filing import file_all
 from graphtide_workers.cases.keeper import CaseKeeper
 from graphtide_workers.kafka.limits import KAFKA_DEFAULT_BYTES
 from graphtide_workers.runtime.status import KeeperStatus
@@ -53,8 +54,8 @@ def assert_cases_exactly_once(pipeline):
     """Call when the workers have drained and stopped, and before any verdict. Returns the cases."""
     settings = pipeline.settings
     keeper = CaseKeeper(pipeline, KeeperStatus(), None)  # for what the last one had not come to
-    while not keeper.step():
-        pass
+    file_all(pipeline)
+    keeper.step()
     keeper.close(cleanly=True)
 
     messages = read_messages(settings, settings.topics.alerts)

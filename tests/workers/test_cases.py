@@ -125,7 +125,9 @@ def test_the_keeper_passes_over_junk_and_alerts_that_have_expired(broker, prefix
     with closing(join(settings, None)) as pipeline:
         write_values(settings, topic, [encode(alert("lost"))])
         expire(settings, [topic])
-        write_values(settings, topic, [b"junk", None, encode(alert("kept"))])
+        write_values(settings, topic, [b"junk", None, *[encode(alert("kept"))] * 2500])
         step(pipeline)
-        assert [each.entity.id for each in every_case(pipeline.store.cases).values()] == ["kept"]
+        assert [(each.entity.id, each.alert_count) for each in every_case(pipeline.store.cases).values()] == [
+            ("kept", 2500)
+        ]
     assert "dropped offsets 0 to 1" in caplog.text and f"{topic}/0@1 is passed over" in caplog.text

@@ -86,11 +86,13 @@ def best_rule(measure: Measure) -> tuple[str, float] | None:
 
 def verdict(measure: Measure) -> str:
     """By its 95% interval. Empty if there is nothing to judge it against."""
-    _, low, high, _ = measure.estimate
+    value, low, high, _ = measure.estimate
     meaning = meaning_of(measure)
     if meaning.sound:
         least, most = meaning.sound
-        return "too low" if high < least else "too high" if low > most else "as it should be"
+        if least <= value <= most:
+            return "as it should be"
+        return "too low" if high < least else "too high" if low > most else "not clearly off"
     if not (rule := best_rule(measure)):
         return ""
     _, figure = rule

@@ -20,6 +20,7 @@ def measure(name, value, *baselines):
         (measure("wait_mae", 0.5, 0.6, 0.9), "better"),
         (measure("attribute_rmse_amount", 0.5, 0.4, 0.9), "worse"),
         (measure("wait_coverage", 0.8, 0.99), "as it should be"),
+        (measure("wait_coverage", 0.72), "not clearly off"),
         (measure("wait_coverage", 0.5), "too low"),
         (measure("alert_rate", 0.04), "too high"),
         (measure("search_recall", 0.9), ""),

@@ -11,6 +11,8 @@ from graphtide_workers.kafka.feed import LogExpired
 from graphtide_workers.kafka.log_reader import LogReader, Span
 from graphtide_workers.kafka.topics import describe_sources
 
+_ALERTS_IN_A_TRANSACTION = 1000  # on SQLite, snapshots wait for it
+
 log = logging.getLogger(__name__)
 
 
@@ -72,6 +74,9 @@ class Filer:
             for place, record in enumerate(fetch.records)
             if place in alerts
         ]
+        while len(logged) > _ALERTS_IN_A_TRANSACTION:
+            some, logged = logged[:_ALERTS_IN_A_TRANSACTION], logged[_ALERTS_IN_A_TRANSACTION:]
+            self._filing.file(some, logged[0].offset, self._topic_id)
         self._filing.file(logged, fetch.end, self._topic_id)
         return min(fetch.end, span.end)
 
