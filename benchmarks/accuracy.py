@@ -1,22 +1,28 @@
 """The accuracy table and the ablation, from a folder of the public files."""
 
+import statistics
 from pathlib import Path
 from typing import get_args
 
 from harness import DATA_SETS, DataSet, Table, add_period, note, parser, read, show
 
 from graphtide.config.options import Preset
-from graphtide.evaluation import Evaluation, evaluate
+from graphtide.evaluation import Evaluation, Measure, evaluate
+from graphtide.evaluation.verdicts import best_rule
 from graphtide.evaluation.whole_file import BELIEF_MEASURES
 from graphtide.files import read_truth
 from graphtide.training import TrainingSettings
 
-RANKING, WAITS = ("mrr", "ap", "search_recall"), ("wait_mae", "wait_coverage")
+RANKING = ("mrr", "ap", "search_recall")
+RECOMMENDING = ("new_partner_mrr", "listed_hits", "queried_hits")
+WAITS = ("wait_mae", "wait_coverage")
 MEASURED = {
-    "uci": (*RANKING, *WAITS),
-    "wikipedia": (*RANKING, *WAITS, "anomaly_auc"),
+    "uci": (*RANKING, *RECOMMENDING, *WAITS),
+    "wikipedia": (*RANKING, *RECOMMENDING, *WAITS, "anomaly_auc"),
     "enron": RANKING,
-    "bitcoin-otc": (*RANKING, "attribute_rmse", "belief_auc"),
+    "bitcoin-otc": (*RANKING, *RECOMMENDING, "attribute_rmse", "belief_auc"),
+    "yelpchi": ("mrr", *RECOMMENDING),
+    "cow-states": ("attribute_rmse",),
     "bitcoin-otc-slade": ("anomaly_auc",),
     "routing": ("deletion_auc",),
     "parliament": ("mrr", "deletion_auc", "attribute_rmse"),
@@ -35,10 +41,11 @@ ABLATED = {
 }
 
 
-def measure_file(folder: Path, name: str, preset: Preset, seed: int, **protocol: object) -> Evaluation:
-    note(f"{name}, preset {preset}")
+def measure_file(
+    folder: Path, name: str, preset: Preset, seed: int, measures: list[str], **protocol: object
+) -> Evaluation:
+    note(f"{name}, preset {preset}, seed {seed}")
     data_set = DATA_SETS.get(name, DataSet())
-    measures = (MEASURED if preset == "full" else ABLATED)[name]
     return evaluate(
         read(folder / f"{name}.csv.gz", labelled=any(each in BELIEF_MEASURES for each in measures)),
         TrainingSettings(preset=preset, seed=seed),
@@ -50,6 +57,21 @@ def measure_file(folder: Path, name: str, preset: Preset, seed: int, **protocol:
     )
 
 
+def over_seeds(runs: list[Measure]) -> dict[str, object]:
+    """The spread is the standard deviation between seeds. The interval is the first seed's."""
+    values = [run.value for run in runs]
+    first = runs[0]
+    rule = best_rule(first)
+    return {
+        "graphtide": statistics.mean(values),
+        "spread": statistics.stdev(values) if len(values) > 1 else "one seed",
+        "95% interval": f"{first.estimate.low:.3f} to {first.estimate.high:.3f}",
+        "best baseline": rule[0] if rule else "",
+        "baselines": ", ".join(f"{name} {figure:.3f}" for name, figure in first.baselines.items()),
+        "samples": first.estimate.samples,
+    }
+
+
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("folder", type=Path)
@@ -58,32 +80,31 @@ def main() -> None:
         "--presets", nargs="+", choices=get_args(Preset), default=["paper", "embeddings", "history", "full"]
     )
     options.add_argument("--every", type=int, help="rank each n-th event only, for a quick look")
-    options.add_argument("--seed", type=int, default=0)
+    options.add_argument("--measures", nargs="+", help="only these, of each file's")
+    options.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     add_period(options)
     given = options.parse_args()
     accuracy: Table = {}
     ablation: Table = {}
     for name in given.files:
         for preset in (each for each in given.presets if each == "full" or name in ABLATED):
-            results = measure_file(
-                given.folder, name, preset, given.seed, period=given.period, every=given.every
-            )
-            for measure in results.measures.values():
-                row, (value, low, high, samples) = f"{measure.name}, {name}", measure.estimate
-                note(f"  {measure.name} {value:.4f}")
+            of_file = (MEASURED if preset == "full" else ABLATED)[name]
+            measures = [each for each in of_file if each in (given.measures or of_file)]
+            runs = [
+                measure_file(
+                    given.folder, name, preset, seed, measures, period=given.period, every=given.every
+                )
+                for seed in (given.seeds if measures else [])
+            ]
+            for measure in runs[0].measures if runs else ():
+                row = f"{measure}, {name}"
+                figures = over_seeds([run.measures[measure] for run in runs])
+                note(f"  {measure} {figures['graphtide']:.4f}")
                 if preset == "full":
-                    baselines = ", ".join(
-                        f"{rule} {figure:.3f}" for rule, figure in measure.baselines.items()
-                    )
-                    interval = f"{low:.3f} to {high:.3f}"
-                    accuracy[row] = {
-                        "graphtide": value,
-                        "95% interval": interval,
-                        "baselines": baselines,
-                        "samples": samples,
-                    }
-                if measure.name in ABLATED.get(name, ()):
-                    ablation.setdefault(row, {})[preset] = value
+                    accuracy[row] = figures
+                if measure in ABLATED.get(name, ()):
+                    cells = {preset: figures["graphtide"], f"{preset} spread": figures["spread"]}
+                    ablation.setdefault(row, {}).update(cells)
     for table in (
         [{"accuracy": accuracy, "ablation": ablation}] if given.json else filter(None, (accuracy, ablation))
     ):

@@ -7,12 +7,14 @@ from contextlib import ExitStack, closing, contextmanager
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
+import pyarrow as pa
 import pytest
 
 from graphtide import Client, Entity, Interaction, Label, Publisher, Query, Question, Subscriber
 from graphtide.client.connection import Topic, create_topics
 from graphtide.config.settings import WebSettings
 from graphtide.config.source_topics import SourceSettings
+from graphtide.state.ownership import owners
 from graphtide_schemas.formats import BadRecord
 from graphtide_schemas.records import Participant
 from graphtide_workers.app.monitor import Monitor
@@ -138,6 +140,27 @@ def test_the_manuals_calls_and_many_queries_in_one(workers):
         asked = client.ask(Query(Question.NEIGHBOURS, Entity(user.type, user.id)))
     assert asked.ranked
     assert [each["score"] for each in body["answers"][2]["ranked"]] == [each.score for each in asked.ranked]
+
+
+def test_one_query_takes_sources_of_both_shards(workers):
+    sources = [Entity(each.type, each.id) for each in {login.participants[-1] for login in logins(20)}]
+    assert len(set(owners(*(pa.array(part) for part in zip(*sources, strict=True)), 2))) == 2
+    query = {"question": "next_partners", "entities": [each._asdict() for each in sources], "top": 2}
+    status, body = post(workers[0], "/v1/queries", {"queries": [query | {"new_only": True}]})
+    with Client(workers[0].settings) as client:
+        alone = client.ask_all(
+            [Query(Question.NEXT_PARTNERS, each, top=2, new_only=True) for each in sources]
+        )
+        (unsplit,) = client._line.get().ask([Query(Question.NEXT_PARTNERS, sources)], 30)
+    assert status == 200
+    assert [[Entity(**each) for each in line["entities"]] for line in body["answers"][0]["ranked"]] == [
+        [source, *line.entities]
+        for source, answer in zip(sources, alone, strict=True)
+        for line in answer.ranked
+    ]
+    assert all(len(answer.ranked) == 2 for answer in alone) and "one source" in unsplit.error
+    crowd = query | {"entities": query["entities"][:1] * 600}
+    assert post(workers[0], "/v1/queries", {"queries": [crowd, crowd]})[0] == 400
 
 
 @pytest.mark.parametrize(

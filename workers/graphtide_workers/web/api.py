@@ -91,7 +91,7 @@ class Api:
 
     async def _ask(self, request: web.Request) -> web.Response:
         with self._queries.place(request):
-            queries = [each.record() for each in bodies.parse(bodies.Queries, await _body(request)).queries]
+            queries = bodies.parse(bodies.Queries, await _body(request)).records()
             answers = await self._queries.run(self._ask_all, queries)
         return json_response({"answers": list(map(bodies.as_json, answers))})
 
