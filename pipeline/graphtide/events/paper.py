@@ -130,7 +130,7 @@ class PaperEmbedder(nn.Module):
     def inputs(self, log: UpdateLog, admitted: Admitted, node_types: np.ndarray) -> PaperInputs:
         kind = admitted.events.kind[log.event]
         is_start = to_numpy(admitted.event_batch["start"])[log.event]
-        given = admitted.attributes.present.any(axis=1)[log.event]
+        given = np.any(admitted.attributes.present[log.event], axis=1)
         is_pair = log.role == PAIR
         is_item = is_pair | ((log.role == ANCHOR) & np.isin(kind, (Kind.ADD_NODE, Kind.UPDATE_NODE)))
         adds_node = is_item & (kind == Kind.ADD_NODE)

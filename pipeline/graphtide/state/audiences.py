@@ -65,9 +65,9 @@ def _fill_shared(graph: Graph, node: int, side: int, out: np.ndarray) -> int:
         is_contact = graph.pairs.history[pair, LATEST, EVENTS + TOTAL] > 0
         if end != side or graph.pair_index.relation[pair] != NO_RELATION or not is_contact:
             continue
-        member = np.int64(graph.pair_index.ends[pair, 1 - side])
+        member = graph.pair_index.ends[pair, 1 - side]
         for rank in range(RING):
-            other = np.int64(graph.ring[member, LATEST, rank])
+            other = graph.ring[member, LATEST, rank]
             source, target = (member, other) if side == _TARGET else (other, member)
             # Rings have no direction, and a mirror's pairs are elsewhere, so only a known reverse goes.
             is_reverse = _has_chosen(graph, target, source) and not _has_chosen(graph, source, target)
