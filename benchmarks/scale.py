@@ -44,7 +44,7 @@ MEMORY_READINGS = 8
 def bytes_per_item(engine: Engine) -> dict[str, float]:
     """Arrays, names and hash tables, without the spare room that is reserved but never touched."""
     sizes, pairs = engine.sizes(), engine.state.pairs
-    of_pairs = pairs.size * pairs.row_bytes + engine.state.pair_index.cells.nbytes
+    of_pairs = pairs.nbytes
     return {
         "bytes_per_entity": (sizes["bytes"] - of_pairs) / sizes["entities"],
         "bytes_per_pair": of_pairs / sizes["pairs"],

@@ -13,6 +13,7 @@ import torch
 from graphtide.alerts.watch import Watch
 from graphtide.beliefs import mirrors as belief_mirrors
 from graphtide.beliefs.columns import GROUP
+from graphtide.beliefs.context import Seen
 from graphtide.beliefs.engine import BeliefEngine, MemberReadings, rows_a_run, targets_of
 from graphtide.beliefs.model import keeper_of_facts
 from graphtide.beliefs.takeover import recount
@@ -129,7 +130,11 @@ class Engine:
         )
         findings = self._watch.follow(admitted, seen, assessment, is_trial)
         self._keep_facts(admitted)
-        beliefs = self.beliefs.follow(admitted, self.outputs.risk_reasons_above) if self.beliefs else None
+        beliefs = (
+            self.beliefs.follow(admitted, Seen(seen, assessment), self.outputs.risk_reasons_above)
+            if self.beliefs
+            else None
+        )
         if not len(rows):
             return _NO_PREDICTIONS
         columns |= self._watch.columns(findings, self.outputs.reasons_above)
@@ -144,7 +149,7 @@ class Engine:
         for admitted in self._admitted(batch):
             walked = (self.model.network, self.state, self._paths, admitted)
             if alerts:
-                self._watch.follow(admitted, *stream.observe_and_assess(*walked))
+                self._watch.follow(admitted, *stream.observe_and_assess(*walked, admitted.events.owned))
             else:
                 stream.replay(*walked)
             if self._follower:

@@ -106,7 +106,7 @@ class Inquiry:
         )
 
     def _pair(self, *key: int) -> int:
-        return find_pair(self.state.pair_index, *map(int, key))
+        return find_pair(self.state.pairs.index, *map(int, key))
 
     def _best(self, scores: np.ndarray) -> np.ndarray:
         best = np.argsort(-scores, kind="stable")[: self.query.top]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphtide.beliefs import activity
-from graphtide.beliefs.columns import Entities, Lasting
+from graphtide.beliefs.columns import Entities, Lasting, Tables
 from graphtide.beliefs.counts import (
     EDGE,
     INTERACTED,
@@ -17,15 +17,19 @@ from graphtide.beliefs.counts import (
     note_change,
     set_label,
 )
+from graphtide.beliefs.details import Turns, detail_of, new_detail
 from graphtide.beliefs.frames import LOOK, Frame
+from graphtide.beliefs.laundering import Transfer, forget_transfers, note_transfer
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.readings import read
 from graphtide.beliefs.rules import RECENT, SPANS, Rules
+from graphtide.beliefs.tallies import cast
 from graphtide.compiled.kernels import inlined, inner, kernel
 from graphtide_schemas.kinds import MICROSECONDS, Kind
 
 ALL_PAIRS_UP_TO = 9
 MIRROR_BITS = 63
+_NEARLY_ZERO = 1e-20  # stands for a number of 0 where 0 means none
 _RING = (ALL_PAIRS_UP_TO - 1) // 2
 _LABEL = int(Kind.LABEL)
 _ADD_NODE = int(Kind.ADD_NODE)
@@ -39,6 +43,8 @@ _INTERACTION = int(Kind.INTERACTION)
 class Notes(NamedTuple):
     """What the loop leaves for the aggregators, by member, and its working space."""
 
+    detail: np.ndarray  # its row of Details
+    is_fresh: np.ndarray  # it has just been given that row
     described: np.ndarray  # its attributes changed
     attributes: np.ndarray  # as they then stood, missing ones carried forward
     elapsed: np.ndarray  # [2]: seconds since the last update of its lane, and of its attributes
@@ -49,39 +55,101 @@ class Notes(NamedTuple):
     hidden: np.ndarray  # a slot whose labels its reading leaves out, or NONE
     readings: np.ndarray
     scratch: tuple[np.ndarray, np.ndarray]
+    turns: Turns
 
 
 @kernel
-def advance(
-    rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, shards: int, notes: Notes
-) -> None:
+def advance(rules: Rules, tables: Tables, frame: Frame, shards: int, notes: Notes) -> None:
     for row in range(len(frame.kind)):
-        kind = frame.kind[row]
         first = frame.offsets[row]
         end = frame.offsets[row + 1]
         if first == end or frame.slot[first] == NONE:
             continue
-        for member in range(first, first if kind == LOOK else end):
-            entities.unsaved[frame.slot[member]] = True
-            lasting.unsaved[entities.node[frame.slot[member]]] = True
-        if kind in (_LABEL, _DELETE_NODE):
-            set_label(rules, entities, lasting, frame.slot[first], frame.target[row], frame.label[row])
-            if kind == _DELETE_NODE:
-                _forget(entities, lasting, frame.slot[first])
-        elif kind == _DELETE_EDGE:
-            cut_edge(rules, entities, lasting, frame.slot[first], frame.slot[first + 1])
-            cut_edge(rules, entities, lasting, frame.slot[first + 1], frame.slot[first])
-        elif kind != LOOK:
-            for member in range(first, end):
-                _describe(rules, entities, lasting, frame, member, notes)
-            if kind != _ADD_NODE and kind != _UPDATE_NODE:
-                _meet(rules, entities, lasting, frame, row, shards, notes)
+        for member in range(first, end):
+            notes.detail[member] = detail_of(tables.entities, tables.details, frame.slot[member])
+        if frame.kind[row] != LOOK:
+            # A row may change a labelled event's tallies, or its label, so it votes anew.
+            _cast_votes(rules, tables, frame, row, -1)
+            _apply(rules, tables, frame, row, shards, notes)
+            _cast_votes(rules, tables, frame, row, 1)
         for member in range(first, end):
             if notes.reading[member] != NONE:
                 reading = notes.readings[notes.reading[member]]
-                read(
-                    rules, entities, lasting, frame.slot[member], notes.hidden[member], notes.scratch, reading
-                )
+                read(rules, tables, frame.slot[member], notes.hidden[member], notes.scratch, reading)
+
+
+@inlined
+def _cast_votes(rules: Rules, tables: Tables, frame: Frame, row: int, sign: int) -> None:
+    first = frame.offsets[row]
+    for member in range(first, frame.offsets[row + 1] if rules.tallies else first):
+        slot = frame.slot[member]
+        if tables.entities.labelled[slot] and tables.entities.transient[slot]:
+            is_repeat = False
+            for earlier in range(first, member):
+                is_repeat |= frame.slot[earlier] == slot
+            if not is_repeat:
+                cast(rules, tables.entities, tables.tallies, slot, sign)
+
+
+@inlined
+def _apply(rules: Rules, tables: Tables, frame: Frame, row: int, shards: int, notes: Notes) -> None:
+    entities = tables.entities
+    lasting = tables.lasting
+    kind = frame.kind[row]
+    first = frame.offsets[row]
+    end = frame.offsets[row + 1]
+    for member in range(first, end):
+        entities.unsaved[frame.slot[member]] = True
+        lasting.unsaved[entities.node[frame.slot[member]]] = True
+    if kind in (_LABEL, _DELETE_NODE):
+        set_label(rules, entities, lasting, frame.slot[first], frame.target[row], frame.label[row])
+        if kind == _DELETE_NODE:
+            _forget(tables, frame.slot[first], notes.detail[first])
+    elif kind == _DELETE_EDGE:
+        cut_edge(rules, entities, lasting, frame.slot[first], frame.slot[first + 1])
+        cut_edge(rules, entities, lasting, frame.slot[first + 1], frame.slot[first])
+    else:
+        for member in range(first, end):
+            _take_detail(tables, frame.slot[member], member, notes)
+            _describe(rules, tables, frame, member, notes)
+        if kind != _ADD_NODE and kind != _UPDATE_NODE:
+            _meet(rules, tables, frame, row, shards, notes)
+            if rules.patterns:
+                _transfer(rules, tables, frame, row)
+
+
+@inlined
+def _take_detail(tables: Tables, slot: int, member: int, notes: Notes) -> None:
+    detail = detail_of(tables.entities, tables.details, slot)
+    if not detail:
+        detail = new_detail(tables.entities, tables.details, notes.turns, slot)
+        notes.is_fresh[member] = True
+    notes.detail[member] = detail
+    tables.details.unsaved[detail] = True
+
+
+@inlined
+def _transfer(rules: Rules, tables: Tables, frame: Frame, row: int) -> None:
+    """A transfer is from the anchor to the one other party of its type, each alone in its role."""
+    entities = tables.entities
+    first = frame.offsets[row]
+    end = first + frame.leads[row]
+    anchor = NONE
+    for member in range(first, end):
+        anchor = member if frame.origin[member] == first else anchor
+    if anchor == NONE:
+        return
+    sender = lasting_row(entities, frame.slot[anchor])
+    receiver = NONE
+    others = 0
+    for member in range(first, end):
+        if member != anchor and frame.type[member] == frame.type[anchor]:
+            receiver = lasting_row(entities, frame.slot[member])
+            others += 1
+    if others == 1 and sender != receiver:
+        centre, scale = rules.amount_units
+        amount = (frame.values[row, rules.amount] * scale + centre) * frame.present[row, rules.amount]
+        note_transfer(tables.transfers, Transfer(sender, receiver, frame.time[row], amount, rules.scales[2]))
 
 
 @inner
@@ -93,30 +161,39 @@ def _lap(updated: np.ndarray, lane: int, time: int) -> float:
 
 
 @inlined
-def _describe(
-    rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, member: int, notes: Notes
-) -> None:
+def _describe(rules: Rules, tables: Tables, frame: Frame, member: int, notes: Notes) -> None:
+    entities = tables.entities
     row = frame.row[member]
     slot = frame.slot[member]
+    attributes = tables.details.attributes[notes.detail[member]]
     width = frame.values.shape[1]
     whole = frame.kind[row] == _ADD_NODE or frame.kind[row] == _UPDATE_NODE
     for column in range(width):
         if frame.present[row, column] and (whole or rules.owns[frame.seat[member], column]):
-            entities.attributes[slot, column] = frame.values[row, column]
-            entities.attributes[slot, width + column] = 1
+            attributes[column] = frame.values[row, column]
+            attributes[width + column] = 1
             notes.described[member] = True
     if notes.described[member]:
-        notes.elapsed[member, 1] = _lap(entities.updated[slot], rules.lanes, frame.time[row])
+        updated = tables.details.updated[notes.detail[member]]
+        notes.elapsed[member, 1] = _lap(updated, rules.lanes, frame.time[row])
         for column in range(2 * width):
-            notes.attributes[member, column] = entities.attributes[slot, column]
+            notes.attributes[member, column] = attributes[column]
     if not entities.transient[slot]:
-        note_change(lasting, entities.node[slot])
+        note_change(tables.lasting, entities.node[slot])
+        return
+    for number in range(entities.numbers.shape[1]):
+        if attributes[width + rules.numbers[number]]:
+            entities.numbers[slot, number] = attributes[rules.numbers[number]] or _NEARLY_ZERO
+    for category in range(frame.categories.shape[1]):
+        entities.categories[slot, category] = (
+            frame.categories[row, category] or entities.categories[slot, category]
+        )
 
 
 @inlined
-def _meet(
-    rules: Rules, entities: Entities, lasting: Lasting, frame: Frame, row: int, shards: int, notes: Notes
-) -> None:
+def _meet(rules: Rules, tables: Tables, frame: Frame, row: int, shards: int, notes: Notes) -> None:
+    entities = tables.entities
+    lasting = tables.lasting
     first = frame.offsets[row]
     end = frame.offsets[row + 1]
     time = frame.time[row]
@@ -126,7 +203,9 @@ def _meet(
         seat = frame.seat[member]
         owners |= 1 << entities.digest[slot] % shards % MIRROR_BITS
         if seat != NONE:
-            notes.elapsed[member, 0] = _lap(entities.updated[slot], rules.lane[seat], time)
+            notes.elapsed[member, 0] = _lap(
+                tables.details.updated[notes.detail[member]], rules.lane[seat], time
+            )
         for column in range(notes.labels.shape[1]):
             notes.labels[member, column] = entities.labels[slot, column]
         if not entities.transient[slot]:
@@ -198,11 +277,16 @@ def _record(
 
 
 @inner
-def _forget(entities: Entities, lasting: Lasting, slot: int) -> None:
+def _forget(tables: Tables, slot: int, detail: int) -> None:
     """Leaves a deleted entity with no past. Links to it lapse with its life, whatever its degree."""
+    entities = tables.entities
+    lasting = tables.lasting
+    tables.details.updated[detail].fill(0)
+    tables.details.attributes[detail].fill(0)
+    tables.details.unsaved[detail] = True
     entities.met[slot] = 0
-    entities.updated[slot].fill(0)
-    entities.attributes[slot].fill(0)
+    entities.numbers[slot].fill(0)
+    entities.categories[slot].fill(0)
     entities.links[slot].fill(0)
     row = lasting_row(entities, slot)
     if row != NONE:
@@ -212,3 +296,4 @@ def _forget(entities: Entities, lasting: Lasting, slot: int) -> None:
         lasting.counts[row].fill(0)
         lasting.profile[row].fill(0)
         lasting.voters[row].fill(0)
+        forget_transfers(tables.transfers, row)

@@ -11,11 +11,12 @@ import numpy as np
 import torch
 
 from graphtide.beliefs.activity import write_profiles
+from graphtide.beliefs.factors import Factors
 from graphtide.beliefs.layout import ANY, NONE
 from graphtide.beliefs.model import BeliefModel
-from graphtide.beliefs.reasons import Explainer
 from graphtide.beliefs.rules import RECENT
 from graphtide.beliefs.state import BeliefView
+from graphtide.features.graph import STRANGER
 from graphtide.tables.arrow import entity_of, name_of
 from graphtide.tables.names import ABSENT
 from graphtide_schemas.queries import Answer, Query, Question, Ranked
@@ -47,10 +48,11 @@ def answer_belief(model: BeliefModel, view: BeliefView, query: Query) -> Answer:
     head = layout.heads[fitting.index(True)]
     slot = int(view.state.names.find([name_of(entity)])[0])
     known = slot != ABSENT and view.state.entities["known"][slot]
-    actual = _inputs(model, view, slot) if known else _blank(model, view)
+    actual = _inputs(model, view, slot if known else STRANGER)
+    is_partial = known and view.entities.met[slot] != 0 and not view.details_of(np.array([slot]))[0]
     causes = []
     if known and query.top:
-        attributes = _attributes(Explainer(model, fitting.index(True)), actual)
+        attributes = _attributes(Factors(model, fitting.index(True)), actual)
         causes = [*attributes, *_labels(view, slot, actual), *_interactions(view, slot, actual)]
     stacked = (np.stack(part) for part in zip(actual, *(inputs for _, inputs in causes), strict=True))
     outputs = estimator(*map(torch.from_numpy, stacked)).numpy()
@@ -64,21 +66,16 @@ def answer_belief(model: BeliefModel, view: BeliefView, query: Query) -> Answer:
         value=float(outputs[0, best]),
         ranked=tuple(Ranked(value, name=name) for value, name in sorted(classes, key=lambda each: -each[0])),
         causes=tuple(cause for cause in scored[: query.top] if abs(cause.score) > _NEGLIGIBLE),
-        flags=("unknown_entity",) * (not known) + ("warming_up",) * (not estimator.trained),
+        attributes=dict(_own_labels(view, slot)) if known else {},
+        flags=("unknown_entity",) * (not known)
+        + ("warming_up",) * (not estimator.trained)
+        + ("partial",) * bool(is_partial),
     )
 
 
 def _inputs(model: BeliefModel, view: BeliefView, slot: int) -> _Inputs:
-    states = model.stored_states(view.entities.intrinsic[[slot]], view.entities.extrinsic[[slot]])
+    states = model.stored_states(*view.learned_states(np.array([slot])))
     return _Inputs(states[0].numpy(), view.read(np.array([slot]))[0])
-
-
-def _blank(model: BeliefModel, view: BeliefView) -> _Inputs:
-    stored = (
-        np.zeros((1, *each.shape[1:]), np.float32)
-        for each in (view.entities.intrinsic, view.entities.extrinsic)
-    )
-    return _Inputs(model.stored_states(*stored)[0].numpy(), np.zeros(view.rules.features, np.float32))
 
 
 def _linked(view: BeliefView, slot: int) -> np.ndarray:
@@ -93,9 +90,9 @@ def _linked(view: BeliefView, slot: int) -> np.ndarray:
     return links[(links != 0) & (view.lasting.life[links] == lives)]
 
 
-def _attributes(explainer: Explainer, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:
+def _attributes(factors: Factors, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:
     """Its own attributes, each with the inputs that a usual value would give."""
-    for factor in explainer.attributes:
+    for factor in factors.of_attributes():
         reading = actual.reading.copy()
         factor.take_away(reading[None])
         if not np.array_equal(reading, actual.reading):
@@ -122,19 +119,22 @@ def _labels(view: BeliefView, slot: int, actual: _Inputs) -> Iterator[tuple[Rank
     readings = view.read(np.full(len(labelled), slot), hidden=np.array(labelled))
     for voter, reading in zip(labelled, readings, strict=True):
         named = tuple(entity_of(view.state.names[each]) for each in (voter, *routes[voter]))
-        cause = Ranked(0.0, named, f"labelled {_label_text(view, voter)}")
+        cause = Ranked(
+            0.0, named, f"labelled {', '.join(_in_words(*each) for each in _own_labels(view, voter))}"
+        )
         yield cause, actual._replace(reading=reading)
 
 
-def _label_text(view: BeliefView, slot: int) -> str:
-    texts = []
+def _own_labels(view: BeliefView, slot: int) -> Iterator[tuple[str, str | float]]:
+    """Each target for which it has a label, with the class or the number."""
     columns = np.split(view.entities.labels[slot], view.rules.columns[1:-1])
     for (name, target), (given, *values) in zip(view.layout.targets, columns, strict=True):
         if given:
-            texts.append(
-                f"{name} = {target.classes[np.argmax(values)] if target.classes else f'{values[0]:g}'}"
-            )
-    return ", ".join(texts)
+            yield name, target.classes[np.argmax(values)] if target.classes else float(values[0])
+
+
+def _in_words(target: str, value: str | float) -> str:
+    return f"{target} = {value}" if isinstance(value, str) else f"{target} = {value:g}"
 
 
 def _interactions(view: BeliefView, slot: int, actual: _Inputs) -> Iterator[tuple[Ranked, _Inputs]]:
@@ -159,7 +159,7 @@ def _interactions(view: BeliefView, slot: int, actual: _Inputs) -> Iterator[tupl
         kept = np.array([[np.exp(-max(lasting.clock[row] - time, 0) / rules.scales[1])], [1.0]])
         activity = lasting.activity[row] - kept * lasting.recent_marks[row, place]
         age = lasting.clock[[row]] - lasting.born[[row]]
-        profile = reading[view.entities.attributes.shape[1] :][: rules.profile]
+        profile = reading[view.details.attributes.shape[1] :][: rules.profile]
         write_profiles(rules, activity[None], age, profile[None])
         relation = "" if seat == NONE else view.layout.seats[seat].relation
         yield _meeting(view, relation, time, [other] if other else []), _Inputs(states, reading)

@@ -7,30 +7,61 @@ import numpy as np
 
 from graphtide.beliefs.frames import Framer
 from graphtide.beliefs.layout import BeliefLayout
-from graphtide.beliefs.rules import CHANNELS, LINKS, RECENT, SPANS, VOTERS, Rules
+from graphtide.beliefs.patterns import PATTERN_FEATURES
+from graphtide.beliefs.rules import (
+    CHANNELS,
+    LINKS,
+    RECENT,
+    RECENT_TRANSIENTS,
+    SPANS,
+    TRANSFERS,
+    VOTERS,
+    Rules,
+)
 from graphtide.tables.columns import Column
+from graphtide.tables.pairs import PairIndex
 
 GROUP = "beliefs"
 PREFIX = f"{GROUP}."
 
 
 class Entities(NamedTuple):
-    """A row for every entity."""
+    """A row for every entity. It is all that an event costs while it awaits a label, so keep it small."""
 
     node: np.ndarray
     transient: np.ndarray
     digest: np.ndarray
     unsaved: np.ndarray
     type: np.ndarray  # a place in BeliefLayout.types
-    updated: np.ndarray  # [lanes + 1]: when each extrinsic state, then the intrinsic one, last changed
-    attributes: np.ndarray  # the latest values, then 1 for each that was ever given
+    detail: np.ndarray  # read it through `details.detail_of`
     labelled: np.ndarray  # for any target
     labels: np.ndarray  # [label columns]
     met: np.ndarray  # when a transient entity appeared
     links: np.ndarray  # a transient entity's counterparts
     link_lives: np.ndarray  # a link lapses when its counterpart's `life` moves on from this
+    numbers: np.ndarray  # a transient entity's values of Rules.numbers; 0 if absent
+    categories: np.ndarray  # and the codes of its Reads.categories
+
+
+class Details(NamedTuple):
+    """See `details`."""
+
+    entity: np.ndarray
+    unsaved: np.ndarray
+    updated: np.ndarray  # [lanes + 1]: when each extrinsic state, then the intrinsic one, last changed
+    attributes: np.ndarray  # the latest values, then 1 for each that was ever given
     intrinsic: np.ndarray  # [state]
     extrinsic: np.ndarray  # [hops, lanes, state]
+
+
+class Tallies(NamedTuple):
+    """See `tallies`."""
+
+    index: PairIndex
+    unsaved: np.ndarray
+    voters: np.ndarray  # how many
+    clock: np.ndarray  # its latest voter's time, to which `counts` are decayed
+    counts: np.ndarray  # [CHANNELS, label columns]
 
 
 class Lasting(NamedTuple):
@@ -62,6 +93,25 @@ class Lasting(NamedTuple):
     untold: np.ndarray  # changed since the last summary
 
 
+class Transfers(NamedTuple):
+    """By node, for `laundering`. All but `patterns` are [direction, TRANSFERS], the latest first."""
+
+    patterns: np.ndarray  # [PATTERN_FEATURES]
+    transfer_parties: np.ndarray  # nodes; 0 ends the list
+    transfer_times: np.ndarray
+    transfer_amounts: np.ndarray
+    transfer_chains: np.ndarray
+    transfer_origins: np.ndarray  # the node at which its chain began
+
+
+class Tables(NamedTuple):
+    entities: Entities
+    lasting: Lasting
+    details: Details
+    tallies: Tallies
+    transfers: Transfers
+
+
 class MarksBasis(NamedTuple):
     """What running statistics are measured against."""
 
@@ -78,33 +128,47 @@ class MarksBasis(NamedTuple):
         return cls(list(layout.scales), numbers, seats)
 
 
-def entity_columns(
+def entity_columns(layout: BeliefLayout, framer: Framer, rules: Rules) -> list[Column]:
+    has_transients = bool(rules.transient.any())
+    links = layout.transient_links * has_transients
+    numbers = framer.numbers * has_transients
+    names = tuple(framer.column_names[column] for column in numbers)
+    units = tuple(framer.units[column] for column in numbers)
+    return [
+        Column(PREFIX + "type", "int16", basis=json.dumps(layout.types)),
+        Column(PREFIX + "labelled", "bool"),
+        Column(PREFIX + "labels", "float32", (_label_columns(layout),)),
+        Column(PREFIX + "met", "int64", is_time=True),
+        Column(PREFIX + "links", "int32", (links,), refers_to="nodes"),
+        Column(PREFIX + "link_lives", "uint16", (links,)),
+        Column(PREFIX + "numbers", "float32", (names,), units=units),
+        Column(PREFIX + "categories", "int32", (layout.reads.categories,)),
+    ]
+
+
+def detail_columns(
     layout: BeliefLayout, framer: Framer, rules: Rules, widths: tuple[int, int]
 ) -> list[Column]:
     """`widths` are those of the intrinsic and the extrinsic aggregators' states."""
     names = framer.column_names
     attributes = (*names, *(f"{name} given" for name in names))
     units = (*framer.units, *[(0.0, 1.0)] * len(names))
-    links = layout.transient_links if rules.transient.any() else 0
     intrinsic, extrinsic = widths
+    states = (layout.hops, rules.lanes, extrinsic)
     learned = layout.lineage
     return [
-        Column(PREFIX + "type", "int16", basis=json.dumps(layout.types)),
         Column(PREFIX + "updated", "int64", (rules.lanes + 1,), merge="copy", is_time=True, lineage=learned),
         Column(PREFIX + "attributes", "float32", (attributes,), merge="copy", units=units),
-        Column(PREFIX + "labelled", "bool"),
-        Column(PREFIX + "labels", "float32", (_label_columns(layout),)),
-        Column(PREFIX + "met", "int64", is_time=True),
-        Column(PREFIX + "links", "int32", (links,), refers_to="nodes"),
-        Column(PREFIX + "link_lives", "int32", (links,)),
         Column(PREFIX + "intrinsic", "float32", (intrinsic,), merge="copy", lineage=learned),
-        Column(
-            PREFIX + "extrinsic",
-            "float32",
-            (layout.hops, rules.lanes, extrinsic),
-            merge="copy",
-            lineage=learned,
-        ),
+        Column(PREFIX + "extrinsic", "float32", states, merge="copy", lineage=learned),
+    ]
+
+
+def tally_columns(layout: BeliefLayout) -> list[Column]:
+    basis = json.dumps([layout.scales, layout.reads.pairs, layout.reads.categories])
+    return [
+        Column(PREFIX + "clock", "int64", is_time=True),
+        Column(PREFIX + "counts", "float64", (CHANNELS, _label_columns(layout)), basis=basis),
     ]
 
 
@@ -113,8 +177,9 @@ def node_columns(layout: BeliefLayout, framer: Framer, rules: Rules) -> list[Col
     marks = json.dumps(MarksBasis.of(layout, framer))
     scales = json.dumps(layout.scales)
     learned = layout.lineage
+    transfers = (2, TRANSFERS if rules.patterns else 0)
     return [
-        Column(PREFIX + "life", "int32"),
+        Column(PREFIX + "life", "uint16"),
         Column(PREFIX + "born", "int64", merge="copy", is_time=True),
         Column(PREFIX + "clock", "int64", merge="copy", is_time=True),
         Column(PREFIX + "activity", "float64", (SPANS, rules.marks), merge="copy", basis=marks),
@@ -122,7 +187,7 @@ def node_columns(layout: BeliefLayout, framer: Framer, rules: Rules) -> list[Col
         Column(PREFIX + "counts", "float64", (CHANNELS, labels), merge="copy", basis=scales),
         Column(PREFIX + "degree", "int32"),
         Column(PREFIX + "links", "int32", (LINKS,), refers_to="nodes"),
-        Column(PREFIX + "link_lives", "int32", (LINKS,)),
+        Column(PREFIX + "link_lives", "uint16", (LINKS,)),
         Column(PREFIX + "link_holds", "int16", (LINKS,)),
         Column(PREFIX + "link_times", "int64", (LINKS,), is_time=True),
         Column(PREFIX + "link_weights", "float32", (LINKS,)),
@@ -133,6 +198,12 @@ def node_columns(layout: BeliefLayout, framer: Framer, rules: Rules) -> list[Col
         Column(PREFIX + "recent_partners", "int32", (RECENT,), refers_to="entities"),
         Column(PREFIX + "recent_marks", "float32", (RECENT, rules.marks), basis=marks),
         Column(PREFIX + "recent_moves", "float32", (RECENT, layout.width), lineage=learned),
+        Column(PREFIX + "patterns", "float32", (PATTERN_FEATURES[: rules.patterns],), merge="copy"),
+        Column(PREFIX + "transfer_parties", "int32", transfers, refers_to="nodes"),
+        Column(PREFIX + "transfer_times", "int64", transfers, is_time=True),
+        Column(PREFIX + "transfer_amounts", "float32", transfers),
+        Column(PREFIX + "transfer_chains", "float32", transfers),
+        Column(PREFIX + "transfer_origins", "int32", transfers, refers_to="nodes"),
         Column(PREFIX + "mirrors", "int64"),
         Column(PREFIX + "summarised", "bool"),
         Column(PREFIX + "untold", "bool", is_stored=False),
@@ -141,6 +212,11 @@ def node_columns(layout: BeliefLayout, framer: Framer, rules: Rules) -> list[Col
 
 # How many of the state's rows they have followed. They fall behind under a model without targets.
 FOLLOWED = Column(PREFIX + "rows", "int64")
+STREAM_COLUMNS = (
+    FOLLOWED,
+    Column(PREFIX + "turn_rows", "int32", (RECENT_TRANSIENTS,), refers_to="details"),
+    Column(PREFIX + "turns", "int64"),
+)
 
 
 def _label_columns(layout: BeliefLayout) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from graphtide.compiled.kernels import inlined, inner
 
 BY_CONTACTS = 3
 BY_COUNTERPARTS = 4
+ROUNDING = 1e-9  # all that can be left of a vote once it is taken back
 # What holds a link: that the two have interacted, plus this much for each live edge between them.
 INTERACTED = 1
 EDGE = 2
@@ -108,7 +109,7 @@ def set_label(
         for position in range(links):
             row = link_at(entities, lasting, slot, position)[0]
             if row != NONE:
-                _put_first(lasting.voters[row, column], VOTERS - 1, slot)
+                put_first(lasting.voters[row, column], VOTERS - 1, slot)
                 lasting.unsaved[row] = True
     entities.labelled[slot] = False
     for column in range(len(labels)):
@@ -118,7 +119,7 @@ def set_label(
 
 
 @inner
-def _put_first(values: np.ndarray, position: int, value: Any) -> None:
+def put_first(values: np.ndarray, position: int, value: Any) -> None:
     """Drops the entry at `position`."""
     while position:
         values[position] = values[position - 1]
@@ -163,11 +164,11 @@ def link(rules: Rules, entities: Entities, lasting: Lasting, slot: int, other: i
         lasting.degree[row] += 1
     elif entities.labelled[slot]:
         _send(rules, entities, lasting, slot, position, position + 1, -1.0)
-    _put_first(lasting.links[row], position, far)
-    _put_first(lasting.link_lives[row], position, lasting.life[far])
-    _put_first(lasting.link_holds[row], position, holds)
-    _put_first(lasting.link_times[row], position, contact.time)
-    _put_first(lasting.link_weights[row], position, weight)
+    put_first(lasting.links[row], position, far)
+    put_first(lasting.link_lives[row], position, lasting.life[far])
+    put_first(lasting.link_holds[row], position, holds)
+    put_first(lasting.link_times[row], position, contact.time)
+    put_first(lasting.link_weights[row], position, weight)
     if entities.labelled[slot]:
         _send(rules, entities, lasting, slot, 0, 1, 1.0)
     return is_new

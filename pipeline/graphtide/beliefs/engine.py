@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import torch
 
 from graphtide.beliefs.causes import answer_belief
+from graphtide.beliefs.context import ContextReader, Seen, look
 from graphtide.beliefs.frames import Frame
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.model import BeliefModel
@@ -17,12 +19,12 @@ from graphtide.beliefs.propagation import propagate
 from graphtide.beliefs.ranking import answer_riskiest
 from graphtide.beliefs.takeover import take_over
 from graphtide.config.options import Capacity, Outputs, Shard
+from graphtide.events.network import Network
 from graphtide.features.layout import Layout
 from graphtide.features.paths import Paths
 from graphtide.state.admission import Admitted, admit
 from graphtide.state.eviction import pieces
 from graphtide.state.state import Reader, State
-from graphtide.state.walk import walk_without_embeddings
 from graphtide_schemas.columns import BELIEF
 from graphtide_schemas.kinds import Kind
 from graphtide_schemas.queries import Answer, Query, Question
@@ -53,6 +55,13 @@ def targets_of(model: BeliefModel | None) -> tuple[tuple[str, str], ...]:
     return tuple((name, target.entity) for name, target in model.layout.targets) if model else ()
 
 
+def reader_for(model: BeliefModel, network: Network | None) -> Reader:
+    if network:
+        return Reader(network.design.layout, network.design.lineage)
+    layout = Layout.declared_by(model.layout.ontology)
+    return Reader(layout.model_copy(update={"by_relation": False, "usual_gap": model.layout.usual_gap}))
+
+
 class BeliefEngine:
     """Beliefs over a state that an `Engine` drives through `follow`, or alone, over one of their own."""
 
@@ -62,12 +71,11 @@ class BeliefEngine:
         capacity: Capacity = Capacity(),
         shard: Shard = Shard(),
         state: State | None = None,
+        network: Network | None = None,
     ) -> None:
-        if state is None:
-            layout = Layout.declared_by(model.layout.ontology)
-            layout = layout.model_copy(update={"by_relation": False, "usual_gap": model.layout.usual_gap})
-            state = State(Reader(layout), capacity, shard)
-        self.state = state
+        """When alone, it takes intensities from `network`, or does without."""
+        self.state = state or State(reader_for(model, network), capacity, shard)
+        self._network = network
         self._paths = Paths.empty()
         self._logged: dict[str, int] = {}
         self.switch(model)
@@ -81,6 +89,7 @@ class BeliefEngine:
             np.arange(len(model.layout.types) + 1), [each.type for each in model.layout.heads]
         )
         self._lists = BeliefLists(model)
+        self._context = ContextReader(model.layout.reads)
 
     def process(
         self, batch: pa.RecordBatch, reasons_above: float = Outputs.risk_reasons_above
@@ -89,9 +98,10 @@ class BeliefEngine:
 
         Empty for a node's deletion, and for a row whose anchor another shard owns.
         """
-        lists = [
-            self.follow(admitted, reasons_above) for admitted in self.walked(batch, rows_a_run(self.model))
-        ]
+        lists = []
+        for admitted in self._admitted(batch, rows_a_run(self.model)):
+            seen = look(self._network, self.state, self._paths, admitted, admitted.events.owned)
+            lists.append(self.follow(admitted, seen, reasons_above))
         return pa.concat_arrays(lists) if lists else pa.array([], pa.list_(BELIEF))
 
     def replay(self, batch: pa.RecordBatch) -> None:
@@ -99,19 +109,23 @@ class BeliefEngine:
             self.follow_silently(admitted)
 
     def walked(self, batch: pa.RecordBatch, events: int) -> Iterator[Admitted]:
-        """Takes a batch into the state, in pieces of at most that many events, with no event model."""
-        for piece in pieces(self.state, batch, events, self.view.forget):
-            admitted = admit(self.state, piece)
-            walk_without_embeddings(self.state, self._paths, admitted)
+        """Takes a batch into the state, in pieces of at most that many events, but not yet into beliefs."""
+        for admitted in self._admitted(batch, events):
+            look(self._network, self.state, self._paths, admitted, np.zeros_like(admitted.events.owned))
             yield admitted
 
+    def _admitted(self, batch: pa.RecordBatch, events: int) -> Iterator[Admitted]:
+        return (admit(self.state, piece) for piece in pieces(self.state, batch, events, self.view.forget))
+
     @torch.no_grad()
-    def follow(self, admitted: Admitted, reasons_above: float = Outputs.risk_reasons_above) -> pa.ListArray:
+    def follow(self, admitted: Admitted, seen: Seen, reasons_above: float) -> pa.ListArray:
         """Applies rows that have been walked. Returns what `process` does."""
         frame = self._frame(admitted)
         wanted = self._reported(admitted, frame)
+        states, readings = self._apply(frame, wanted)
+        context = partial(self._context.read, admitted, seen)
         return self._lists.build(
-            self.model, admitted.batch, frame, wanted, *self._apply(frame, wanted), reasons_above
+            self.model, admitted.batch, frame, wanted, states, readings, context, reasons_above
         )
 
     @torch.no_grad()
@@ -145,11 +159,12 @@ class BeliefEngine:
 
     def _apply(self, frame: Frame, wanted: np.ndarray) -> tuple[torch.Tensor, np.ndarray]:
         """The learned states and the readings of the wanted members."""
-        entities = self.view.entities
         trace, readings, recent = self.view.apply(frame, wanted)
-        states, moves = propagate(self.model, trace, entities.intrinsic, entities.extrinsic)
+        details = self.view.details
+        states, moves = propagate(self.model, trace, details.intrinsic, details.extrinsic)
         noted = recent != NONE
-        self.view.lasting.recent_moves[entities.node[trace.slot[noted]], recent[noted]] = moves[noted]
+        nodes = self.view.entities.node[details.entity[trace.detail[noted]]]
+        self.view.lasting.recent_moves[nodes, recent[noted]] = moves[noted]
         return states, readings
 
     def answer(self, query: Query) -> Answer:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from graphtide.beliefs.frames import LOOK, Frame
-from graphtide.beliefs.layout import MEETINGS, NONE, BeliefLayout, Head
+from graphtide.beliefs.layout import NONE, BeliefLayout, Head
+from graphtide.config.event_members import MEETINGS
 from graphtide_schemas.kinds import Kind
 
 _MOMENTS_AN_ENTITY = 32
@@ -42,7 +43,8 @@ class History:
         self.kind, self.time, self.target, self.label = map(by_member, ("kind", "time", "target", "label"))
         self.slot = np.concatenate([frame.slot for frame in frames])
         self.type = np.concatenate([frame.type for frame in frames])
-        self.row = np.cumsum(np.concatenate([np.diff(frame.row, prepend=NONE) > 0 for frame in frames]))
+        firsts = np.cumsum([0, *(len(frame.kind) for frame in frames[:-1])])
+        self.row = np.concatenate([first + frame.row for first, frame in zip(firsts, frames, strict=True)])
         self.order = np.argsort(self.slot, kind="stable")
         deleted = self.kind[self.order] == Kind.DELETE_NODE
         starts = (np.diff(self.slot[self.order], prepend=NONE - 1) > 0) | np.roll(deleted, 1)

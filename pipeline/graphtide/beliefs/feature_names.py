@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from graphtide.beliefs.model import BeliefModel
+from graphtide.beliefs.patterns import PATTERN_FEATURES
+from graphtide.beliefs.readings import first_tally_column
 
 _FIXED_MARKS = (
     *("log_events", "novelty", "log_parties", "log_gap"),
@@ -19,11 +21,15 @@ def reading_names(model: BeliefModel, entity_type: str) -> list[str | None]:
     is_lasting = not layout.ontology.is_transient(entity_type)
     own = [*attributes, *(f"{name}.present" for name in attributes), *_profile(model)]
     names = [name if is_lasting else None for name in own]
+    patterns = PATTERN_FEATURES[: model.rules.patterns]
     names += [*_shares(model), *[None] * len(model.rules.numbers)]
-    block = [*_profile(model), *_shares(model), *(f"{name}.deviation" for name in _numbers(model))]
-    names += [f"{other}.{name}" for other in layout.counterparts(entity_type) for name in block]
+    names += [name if is_lasting else None for name in patterns]
+    block = [*_profile(model), *_shares(model), *(f"{name}.deviation" for name in _numbers(model)), *patterns]
+    names += [f"{other.name}.{name}" for other in layout.blocks(entity_type) for name in block]
     assert len(block) == model.rules.block, "a reading's layout has changed"
-    return names + [None] * (model.rules.features - len(names))
+    names += [None] * (first_tally_column(model.rules) - len(names))
+    tallies = [*(f"pair_{number}" for number in range(layout.reads.pairs)), *layout.reads.categories]
+    return names + [None if is_lasting else f"{tally}.{name}" for tally in tallies for name in _shares(model)]
 
 
 def _numbers(model: BeliefModel) -> list[str]:

@@ -12,14 +12,16 @@ from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.model import Estimator
 from graphtide.beliefs.readings import profile_columns
 from graphtide.beliefs.rules import Rules
-from graphtide.beliefs.trees import Trees
 
 _HELD_OUT = 5  # one unit in this many
 _MINIBATCH = 512
 _LEARNING_RATE = 0.02
 _BLUR = 0.5  # deviations
 _INERTIA = 8.0
+_NO_USUAL_SHARE = 0.5
 _STATE_SPREAD = 0.5
+_LEAST_OF_A_CLASS = 20
+_COUNTER_BLUR = 0.3  # of the logarithm
 _MANY = 1000  # labelled units: enough for trees, and to spare those held out
 
 
@@ -38,12 +40,15 @@ class HeadFit:
         self._random = random
         count = len(examples.label)
         self._classes = len(estimator.offset)
-        self.readings = torch.zeros(count, rules.features)
+        self.readings = torch.zeros(count, rules.features + estimator.context)
         self.states = torch.zeros(count, len(estimator.center) - estimator.readings)
         self._kind = np.zeros(count, np.int64) if estimator.numeric else examples.label.astype(np.int64)
         _, first, unit = np.unique(examples.unit, return_index=True, return_inverse=True)
         self.units = len(first)
-        self.held_out = self._hold_out(self._kind[first])[unit]
+        # An event's risk is about the future, so drift decides how far to trust each of its two opinions.
+        latest = examples.member > np.quantile(examples.member, 1 - 1 / _HELD_OUT)
+        self._is_forecast = bool(estimator.context) and self.units >= _MANY and self._has_every_class(latest)
+        self.held_out = latest if self._is_forecast else self._hold_out(self._kind[first])[unit]
         self._labels = torch.from_numpy(
             examples.label.astype(np.float32) if estimator.numeric else self._kind
         )
@@ -57,9 +62,10 @@ class HeadFit:
         self.weight = torch.from_numpy((weight / weight.mean()).astype(np.float32))
         self._shift = torch.from_numpy(np.log(emphasis / emphasis.mean()).astype(np.float32))
         self._earlier = [each.detach().clone() for each in estimator.readout.parameters()]
-        self._warm = bool(estimator.trained)
+        self._warm = 2 * float(estimator.trained) > self.units  # weights from far fewer labels are no guide
         # Exact states and profiles would let a readout know a terminal by sight, rather than by its labels.
-        blurred = np.append(np.ones(self.states.shape[1], bool), profile_columns(rules)[: estimator.readings])
+        of_readings = np.pad(profile_columns(rules), (0, estimator.context))[: estimator.readings]
+        blurred = np.append(np.ones(self.states.shape[1], bool), of_readings)
         self._noise = _BLUR * torch.randn(4 * _MINIBATCH, len(blurred)) * torch.from_numpy(blurred)
 
     def _blur(self, rows: int) -> Tensor:
@@ -72,6 +78,11 @@ class HeadFit:
         moves = zip(self.estimator.readout.parameters(), self._earlier, strict=True)
         return _INERTIA * torch.stack([(now - then).square().sum() for now, then in moves]).sum() / self.units
 
+    def _has_every_class(self, held_out: np.ndarray) -> bool:
+        """Whether both the rows held out and the rest have enough of each."""
+        parts = (np.bincount(self._kind[rows], minlength=self._classes) for rows in (held_out, ~held_out))
+        return all(counts.min() >= _LEAST_OF_A_CLASS for counts in parts)
+
     def _hold_out(self, kinds: np.ndarray) -> np.ndarray:
         """A fifth of each class's units, rounded down, so that no class is lost to training."""
         held = np.zeros(len(kinds), bool)
@@ -81,18 +92,23 @@ class HeadFit:
         return held
 
     def standardise(self) -> None:
-        """Fixes the scales, once. An input that never varied is switched off: its weights mean nothing."""
+        """Fixes each input's scale when it first varies. Till then it is off, as its weights mean nothing."""
         estimator = self.estimator
         first = self.states.shape[1]
+        readings = self.readings[:, : estimator.readings].numpy()
+        spread = readings.std(0, np.float64)
+        unset = (estimator.scale[first:] == 0).numpy() | (not estimator.trained)
+        estimator.center[first:].numpy()[unset] = readings.mean(0, np.float64)[unset]
+        scale = np.where(spread > 1e-5, 1 / np.maximum(spread, 0.02), 0)
+        estimator.scale[first:].numpy()[unset] = scale[unset]
+        # Labels can come so late that no example saw any. Against a usual share of 0, one would be proof.
+        shares = self.readings.mean(0)[estimator.evidence]
+        usual = torch.where(shares > 0, shares.clamp(min=1e-3), _NO_USUAL_SHARE)
+        estimator.usual[:] = torch.where(torch.from_numpy(unset)[estimator.evidence], usual, estimator.usual)
         if estimator.trained:
             return
         estimator.shares[:] = torch.from_numpy(self._share)
-        readings = self.readings[:, : estimator.readings].numpy()
-        spread = readings.std(0, np.float64)
-        estimator.center[first:] = torch.from_numpy(readings.mean(0, np.float64))
-        estimator.scale[first:] = torch.from_numpy(np.where(spread > 1e-5, 1 / np.maximum(spread, 0.02), 0))
         estimator.scale[:first] = 1 / _STATE_SPREAD
-        estimator.usual[:] = self.readings.mean(0)[estimator.evidence].clamp(min=1e-3)
         if estimator.numeric:
             labels = self.examples.label.astype(np.float64)
             estimator.units[:] = torch.tensor([labels.mean(), labels.std() or 1.0])
@@ -115,25 +131,40 @@ class HeadFit:
         """Shuffled passes, with the other aggregators fixed; then calibration on the units held out."""
         estimator = self.estimator
         steps = int(effort * np.clip(self.units / 25, 150, 2000)) + 1
+        everything = np.ones(len(self.held_out), bool)
+        has_trees = self.units >= max(_MANY, float(estimator.trained) / 2)
         self._descend(np.flatnonzero(~self.held_out), steps)
-        if estimator.trees and self.units >= max(_MANY, 2 * float(estimator.trained)):
-            self._fit_trees(estimator.trees)
+        if has_trees:
+            self._fit_trees(~self.held_out if self._is_forecast else everything)
         self.calibrate()
-        if self.units < _MANY and self.held_out.any():
-            self._descend(np.arange(len(self.held_out)), steps // 2 + 1)
+        # Too few to spare, or the latest, which matter most.
+        if self._is_forecast or (self.units < _MANY and self.held_out.any()):
+            self._descend(np.flatnonzero(everything), steps // 2 + 1)
+        if self._is_forecast and has_trees:
+            self._fit_trees(everything)
 
-    def _fit_trees(self, trees: Trees) -> None:
+    def _fit_trees(self, rows: np.ndarray) -> None:
         estimator = self.estimator
         mean, deviation = estimator.units
         truth = ((self._labels - mean) / deviation).numpy() if estimator.numeric else self._kind
-        if len(np.unique(truth[~self.held_out])) < 2:
+        if estimator.trees is None or len(np.unique(truth[~self.held_out])) < 2:
             return
+        weight = self.weight.numpy() * self.units / len(truth)
+        stopping = self.held_out & (not self._is_forecast)
+        estimator.trees.fit(self._blurred_readings(rows), truth[rows], weight[rows], stopping[rows])
+        estimator.trees.leaves[0] -= self._shift
+        estimator.blend.copy_(estimator.blend or torch.tensor(0.5))
+
+    def _blurred_readings(self, rows: np.ndarray) -> np.ndarray:
+        estimator = self.estimator
+        readings = self.readings[rows, : estimator.width]
         spread = torch.where(estimator.scale > 0, 1 / estimator.scale, 0)
-        blur = (self._blur(len(truth)) * spread)[:, self.states.shape[1] :]
-        readings = (self.readings[:, : estimator.readings] + blur).numpy()
-        trees.fit(readings, truth, self.weight.numpy() * self.units / len(readings), self.held_out)
-        trees.leaves[0] -= self._shift
-        estimator.blend.fill_(0.5)
+        readings[:, : estimator.readings] += (self._blur(len(readings)) * spread)[:, self.states.shape[1] :]
+        counters = readings[:, estimator.readings :]
+        counters *= torch.randn_like(counters).mul_(_COUNTER_BLUR).exp_()
+        # Intensities differ in their last bits from one batch size to another, which could flip a threshold.
+        readings[:, estimator.width - estimator.context : estimator.readings] = 0
+        return readings.numpy()
 
     def _descend(self, rows: np.ndarray, steps: int) -> None:
         rate = min(_LEARNING_RATE, 0.2 / len(self.estimator.center) ** 0.5)
@@ -155,19 +186,20 @@ class HeadFit:
     def calibrate(self) -> None:
         """A temperature and each class's offset. With few held-out units they barely move.
 
-        A warm start also sets the blend, since trees that were not grown again may have gone stale.
+        A forecast also sets the blend. So does a warm start, whose trees may have gone stale.
         """
         estimator = self.estimator
         rows = np.flatnonzero(self.held_out)
         with torch.no_grad():
             opinions = estimator.opinions(self.states[rows], self.readings[rows])
         weight = torch.from_numpy(self.examples.weight[rows].astype(np.float32))
+        sets_blend = self._warm or self._is_forecast
         change = torch.zeros(2 + self._classes, requires_grad=True)
         search = torch.optim.LBFGS([change], max_iter=30, line_search_fn="strong_wolfe")
 
         def objective() -> Tensor:
             search.zero_grad()
-            outputs = torch.lerp(*opinions, (change[0] * self._warm).sigmoid()) * change[1].exp() + change[2:]
+            outputs = torch.lerp(*opinions, (change[0] * sets_blend).sigmoid()) * change[1].exp() + change[2:]
             prior = 2 * change[:2].square().sum() + 8 * change[2:].square().sum()
             total = (self._losses(outputs, rows) @ weight + prior) / (1 + weight.sum()) ** 0.5
             total.backward()

@@ -14,7 +14,7 @@ from graphtide.config.ontology import Target
 from graphtide.features.attributes import SORTS, SPARE_COLUMNS, Encoding
 from graphtide.state.admission import Admitted
 from graphtide.state.labels import NO_LABEL, GivenLabels, text_codes
-from graphtide.tables.arrow import entity_names, flattened, to_numpy
+from graphtide.tables.arrow import entity_names, flattened, joined, to_numpy
 from graphtide_schemas.kinds import Kind
 
 _MAX_NUMBERS = 8
@@ -32,6 +32,7 @@ class Frame(NamedTuple):
     leads: np.ndarray  # [rows]: how many members, the first ones, are alone in their role
     values: np.ndarray  # [rows, attribute columns]
     present: np.ndarray
+    categories: np.ndarray  # [rows, Reads.categories]: a code for the attribute and its value, or 0
     has_unknown: np.ndarray  # [rows]: an attribute that the model has no column for
     target: np.ndarray  # [rows]: a label's, or NONE
     label: np.ndarray  # [rows]: a class's number or a number; NaN withdraws
@@ -54,6 +55,7 @@ class Frame(NamedTuple):
             leads=zeros,
             values=np.zeros((rows, 0), np.float32),
             present=np.zeros((rows, 0), bool),
+            categories=np.zeros((rows, 0), np.int32),
             has_unknown=np.zeros(rows, bool),
             target=np.full(rows, NONE),
             label=np.full(rows, np.nan, np.float32),
@@ -85,6 +87,7 @@ class Framer:
         self._relations, self._roles, self.type_names = (
             pa.array(names, pa.string()) for names in (layout.relations, roles, layout.types)
         )
+        self._categories = pa.array(layout.reads.categories, pa.string())
         self._seats = np.full((len(layout.relations) + 1, len(roles) + 1, len(layout.types) + 1), NONE)
         for number, seat in sorted(enumerate(layout.seats), key=lambda each: each[1].relation != ANY):
             exact = layout.relations.index(seat.relation), roles.index(seat.role)
@@ -133,6 +136,7 @@ class Framer:
             leads=leads,
             values=values,
             present=present,
+            categories=self._category_codes(batch["attributes"], is_label),
             has_unknown=has_unknown,
             target=target,
             label=label,
@@ -166,6 +170,19 @@ class Framer:
                     values[owner[chosen], columns] = encoder(flat.field(sort).filter(chosen))
                     present[owner[chosen], columns] = True
         return values, present, has_unknown
+
+    def _category_codes(self, attributes: pa.ListArray, is_label: np.ndarray) -> np.ndarray:
+        codes = np.zeros((len(attributes), len(self._categories)), np.int32)
+        if len(self._categories):
+            offsets, flat = flattened(attributes)
+            row = np.repeat(np.arange(len(attributes)), np.diff(offsets))
+            column = positions(flat.field("name"), self._categories)
+            chosen = (
+                (column < len(self._categories)) & to_numpy(flat.field("text").is_valid()) & ~is_label[row]
+            )
+            texts = joined(flat.field("name"), flat.field("text")).filter(chosen)
+            codes[row[chosen], column[chosen]] = text_codes(texts).astype(np.int32)
+        return codes
 
     def _labels(
         self, labels: GivenLabels, types: np.ndarray, stored_targets: tuple[str, ...]

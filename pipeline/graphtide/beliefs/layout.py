@@ -1,7 +1,7 @@
 """The shape of a belief model: its types, seats, time scales and columns."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
@@ -11,18 +11,27 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from graphtide.config.beliefs import Plugins, configured
+from graphtide.config.event_members import MEETINGS, with_event_members
 from graphtide.config.ontology import Ontology, Target
 from graphtide.features.attributes import Encoding
+from graphtide.features.counters import NODE
 from graphtide.features.layout import lineage_of
+from graphtide.features.readings import TARGET_FEATURES
 from graphtide.state.clock import in_order
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import DEFAULT_TYPE, MICROSECONDS, Kind
+from graphtide_schemas.verdicts import EVENT_TYPE
 
 ANY = "*"
 NONE = -1
-MEETINGS = (Kind.INTERACTION, Kind.ADD_EDGE, Kind.UPDATE_EDGE)
 Preset = Literal["full", "paper", "intrinsic"]
 
+# Positions among an event's lasting parties, for each pair whose labels are counted.
+PARTY_PAIRS = ((0, 1), (0, 2), (1, 2))
+
+_MAX_CATEGORIES = 4
+_MAX_PARTNERS = 2
+_MAX_BLOCKS_A_TYPE = 3
 _MAX_TYPES = 32
 _MAX_RELATIONS = 12
 _MAX_SEATS_A_TYPE = 12
@@ -51,6 +60,28 @@ class Head(NamedTuple):
     derived: bool
 
 
+class Reads(BaseModel):
+    """What a model reads besides the statistics of an entity and its counterparts."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    amount: str | None = None  # the attribute by which the patterns of laundering are followed
+    # The rest are for transient entities.
+    roles_apart: bool = False  # a block for each role of a type, rather than one for the type
+    pairs: int = Field(default=0, ge=0, le=len(PARTY_PAIRS))
+    categories: tuple[str, ...] = ()  # the text attributes whose values have label counts
+    of_anchor: tuple[str, ...] = ()  # features of the event model
+    of_partner: tuple[str, ...] = ()
+    partners: int = Field(default=0, ge=0, le=_MAX_PARTNERS)
+
+
+class Block(NamedTuple):
+    """The counterparts that a part of a reading is about."""
+
+    type: str
+    name: str  # their role, or else their type
+
+
 class BeliefLayout(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -67,18 +98,21 @@ class BeliefLayout(BaseModel):
     scales: tuple[PositiveInt, PositiveInt, PositiveInt] = (_DAY, 4 * _DAY, 16 * _DAY)  # microseconds
     usual_gap: int = MICROSECONDS
     transient_links: int = Field(default=8, ge=1, le=_MAX_TRANSIENT_LINKS)
+    reads: Reads = Reads()
 
     @classmethod
     def declared(cls, ontology: Ontology, preset: Preset = "full") -> Self:
         """For a stream of which nothing has been seen."""
         seats = Counter(_declared_seats(ontology))
-        types = _declared_types(ontology) if ontology.entities else (DEFAULT_TYPE,)
+        types = _declared_types(ontology)
+        if all(map(ontology.is_transient, types)):
+            types = (DEFAULT_TYPE, *types)
         seats.update(Seat(ANY, ANY, name) for name in types if name not in {seat.type for seat in seats})
         return cls._of(ontology, preset, types, seats)
 
     @classmethod
     def fit(cls, events: EventSource, ontology: Ontology, preset: Preset = "full", seed: int = 0) -> Self:
-        sample = _sample(events)
+        sample = with_event_members(_sample(events), ontology.transient_types)
         sample = sample.filter(pc.not_equal(sample["kind"], Kind.LABEL.value))
         if not len(sample):
             return cls.declared(ontology, preset)
@@ -90,13 +124,16 @@ class BeliefLayout(BaseModel):
         span = max(int(last - first), 64)
         largest = pc.max(pc.list_value_length(meetings["participants"])).as_py() or 1
         lasting = largest - any(map(ontology.is_transient, types))
+        seats = _seen_seats(meetings) + Counter(_declared_seats(ontology))
+        encoding = Encoding.fit(sample["attributes"])
         return cls._of(
             ontology,
             preset,
             types,
-            _seen_seats(meetings) + Counter(_declared_seats(ontology)),
+            seats,
             seed,
-            encoding=Encoding.fit(sample["attributes"]),
+            encoding=encoding,
+            reads=_reads(ontology, encoding, seats, lasting) if preset == "full" else Reads(),
             scales=(span // 64, span // 16, span // 4),
             usual_gap=span // len(events),
             transient_links=int(np.clip(lasting, 2, _MAX_TRANSIENT_LINKS)),
@@ -152,6 +189,44 @@ class BeliefLayout(BaseModel):
         met = dict.fromkeys(seat.type for seat in self.seats if seat.relation in relations)
         return [name for name in met if not self.ontology.is_transient(name)]
 
+    def blocks(self, entity_type: str) -> list[Block]:
+        """The parts of a reading that are about counterparts. Those of one type follow each other."""
+        apart = self.reads.roles_apart and self.ontology.is_transient(entity_type)
+        blocks = []
+        for name in self.counterparts(entity_type):
+            roles = max(_roles_of(name, self.seats), key=len)[:_MAX_BLOCKS_A_TYPE]
+            blocks += [Block(name, each) for each in (roles if apart and len(roles) > 1 else [name])]
+        return blocks
+
+
+def _roles_of(entity_type: str, seats: Collection[Seat]) -> list[list[str]]:
+    """For each interaction type, the roles that this type takes in it."""
+    roles: dict[str, list[str]] = {}
+    for seat in sorted(seats):
+        if seat.type == entity_type:
+            roles.setdefault(seat.relation, []).append(seat.role)
+    return list(roles.values())
+
+
+def _reads(ontology: Ontology, encoding: Encoding, seats: Collection[Seat], parties: int) -> Reads:
+    """`parties` is the most lasting entities in one interaction."""
+    numbers = [field for field in encoding.fields if field.sort == "number"]
+    has_transfers = any(len(roles) > 1 for seat in seats for roles in _roles_of(seat.type, seats))
+    amount = None
+    if numbers and has_transfers and configured().laundering:
+        amount = max(numbers, key=lambda field: field.knee > 0).name  # amounts have a long tail
+    if not ontology.labels_events:
+        return Reads(amount=amount)
+    return Reads(
+        amount=amount,
+        roles_apart=True,
+        pairs=sum(second < parties for _, second in PARTY_PAIRS),
+        categories=tuple(field.name for field in encoding.fields if field.sort == "text")[:_MAX_CATEGORIES],
+        of_anchor=NODE.readable,
+        of_partner=TARGET_FEATURES,
+        partners=int(np.clip(parties - 1, 0, _MAX_PARTNERS)),
+    )
+
 
 def places(keys: list[str]) -> np.ndarray:
     """For each key, how many equal ones come before it. A last entry is what NONE indexes."""
@@ -168,6 +243,8 @@ def _declared_seats(ontology: Ontology) -> Iterator[Seat]:
     for relation, interaction in ontology.interactions.items():
         for name, role in interaction.roles.items():
             yield Seat(relation, name, role.type)
+        if ontology.is_transient(EVENT_TYPE) and EVENT_TYPE not in interaction.roles:
+            yield Seat(relation, EVENT_TYPE, EVENT_TYPE)
 
 
 def _seen_seats(meetings: pa.RecordBatch) -> Counter[Seat]:

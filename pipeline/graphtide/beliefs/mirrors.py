@@ -41,6 +41,7 @@ def absorb(view: BeliefView, arrays: Arrays) -> None:
     slots = state.nodes["entity"][nodes]
     # Old news does not bring back a mirror that has been deleted since.
     taken = state.entities["known"][slots] | (state.entities["touched"][slots] == 0)
+    state.add_details(slots[taken][view.details_of(slots[taken]) == 0])
     mirrors.overwrite(state, nodes[taken], arrays, taken, GROUP)
     view.entities.type[slots[taken]] = positions(state.types_of(slots[taken]), view.framer.type_names)
     view.lasting.summarised[nodes[taken]] = True

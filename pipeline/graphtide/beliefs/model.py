@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from graphtide.beliefs.aggregators import Layered, LookBack, Markov, RolePool
 from graphtide.beliefs.conformance import conforming_plugin
+from graphtide.beliefs.context import INTENSITIES, context_width
 from graphtide.beliefs.frames import Framer
 from graphtide.beliefs.layout import NONE, BeliefLayout, places
 from graphtide.beliefs.readings import evidence_columns
@@ -38,8 +39,14 @@ class Estimator(nn.Module):
     evidence: Tensor
     shares: Tensor
 
-    def __init__(self, readout: Any, states: int, readings: int, evidence: np.ndarray, trees: bool) -> None:
+    def __init__(
+        self, readout: Any, states: int, readings: int, context: int, evidence: np.ndarray, trees: bool
+    ) -> None:
+        """A `context` of that width follows a reading. The readout reads its intensities, trees the rest."""
         super().__init__()
+        self.context = context
+        self.width = readings + context
+        readings += len(INTENSITIES) * (context > 0)
         self.readings = readings
         outputs = len(evidence)
         self.readout = readout(states + readings, evidence.shape[1], outputs)
@@ -75,8 +82,10 @@ class Estimator(nn.Module):
 
     def opinions(self, states: Tensor, readings: Tensor) -> tuple[Tensor, Tensor]:
         """The readout's output, and the trees', or the same again if there are none."""
+        if readings.shape[1] < self.width:
+            readings = nn.functional.pad(readings, (0, self.width - readings.shape[1]))
         output = self.readout(*self.inputs(states, readings))
-        return output, self.trees(readings[:, : self.readings]) if self.trees and self.blend else output
+        return output, self.trees(readings[:, : self.width]) if self.trees and self.blend else output
 
     def outputs(self, states: Tensor, readings: Tensor) -> Tensor:
         return torch.lerp(*self.opinions(states, readings), self.blend) * self.gain + self.offset
@@ -144,7 +153,8 @@ class BeliefModel(nn.Module):
         for head in layout.heads:
             evidence = evidence_columns(rules, head.target)[:, : None if full else 0].copy()
             trees = readings > 0 and readout is Layered and not head.derived
-            self.estimators.append(Estimator(readout, states, readings, evidence, trees))
+            context = context_width(layout.reads) * layout.ontology.is_transient(layout.types[head.type])
+            self.estimators.append(Estimator(readout, states, readings, context, evidence, trees))
         self.heads = nn.ModuleList(self.estimators)
 
     def stored_states(self, intrinsic: np.ndarray, extrinsic: np.ndarray) -> Tensor:

@@ -1,5 +1,7 @@
 """Beliefs as a column of predictions."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import torch
@@ -32,8 +34,10 @@ class BeliefLists:
         wanted: np.ndarray,
         states: torch.Tensor,
         readings: np.ndarray,
+        context: Callable[[np.ndarray], np.ndarray],
         reasons_above: float,
     ) -> pa.ListArray:
+        """`context` gives that of some rows of the batch."""
         members = np.flatnonzero(wanted)
         types = frame.type[wanted]
         chosen = [np.flatnonzero(types == head.type) for head in model.layout.heads]
@@ -45,16 +49,17 @@ class BeliefLists:
         reasons: dict[int, list[str]] = {}
         for head, (estimator, rows) in enumerate(zip(model.estimators, chosen, strict=True)):
             if len(rows):
-                output = estimator(
-                    states.index_select(0, torch.from_numpy(rows)), torch.from_numpy(readings[rows])
-                )
+                read = readings[rows]
+                if estimator.context:
+                    read = np.hstack([read, context(frame.row[members[rows]])])
+                output = estimator(states.index_select(0, torch.from_numpy(rows)), torch.from_numpy(read))
                 outputs[first : first + len(rows), : output.shape[1]] = output.numpy()
                 if (risk_class := self._risk_classes[model.layout.heads[head].target]) is not None:
                     risks[first : first + len(rows)] = output.numpy()[:, risk_class]
                     risky = np.flatnonzero(
                         (output.numpy()[:, risk_class] >= reasons_above) & bool(estimator.trained)
                     )
-                    found = self._explainers[head].reasons(readings[rows[risky]])
+                    found = self._explainers[head].reasons(read[risky])
                     reasons.update(zip((first + risky).tolist(), found, strict=True))
                 first += len(rows)
         order = np.argsort(frame.origin[member], kind="stable")

@@ -19,7 +19,8 @@ from graphtide.compiled.kernels import kernel
 class Trace(NamedTuple):
     """The aggregators' inputs. No weight went into them, so training works them out once."""
 
-    slot: np.ndarray  # [members]
+    detail: np.ndarray  # [members]: where its states are stored
+    is_fresh: np.ndarray  # what is stored there is another entity's
     type: np.ndarray
     row: np.ndarray
     seat: np.ndarray  # NONE unless it takes part in an interaction
@@ -40,7 +41,7 @@ class Propagated(NamedTuple):
 class _Chain(NamedTuple):
     """Table rows, by lane; the intrinsic state counts as a last lane."""
 
-    slots: np.ndarray  # the entities of the run
+    details: np.ndarray  # those of the run's entities
     last: np.ndarray  # [entities, lanes + 1] at the end
     before: np.ndarray  # [members, lanes + 1] before the member's event
     after: np.ndarray
@@ -48,35 +49,46 @@ class _Chain(NamedTuple):
     depth: int  # the longest run of events in which each shares an entity with the last
 
 
+class _Changes(NamedTuple):
+    """By member."""
+
+    row: np.ndarray
+    entity: np.ndarray
+    lane: np.ndarray
+    is_fresh: np.ndarray
+    described: np.ndarray
+    deleted: np.ndarray
+
+
 def propagate(model: BeliefModel, trace: Trace, intrinsic: np.ndarray, extrinsic: np.ndarray) -> Propagated:
     """Updates the stored `intrinsic` and `extrinsic` states in place. Gradients stop at them."""
     width = model.layout.width
     chain = _chain(model, trace)
     described = np.flatnonzero(trace.described)
-    own = _table(intrinsic[chain.slots], len(trace.slot))
+    own = _table(intrinsic[chain.details], len(trace.detail))
     updates = torch.from_numpy(trace.attributes)
     for number, rows in _groups(trace.type[described], len(model.intrinsic)):
         members = described[rows]
         _scan(model.intrinsic[number], own, updates[rows], members, chain.previous[:, 1], trace.elapsed[:, 1])
-    intrinsic[chain.slots] = own.detach().numpy()[chain.last[:, -1]]
+    intrinsic[chain.details] = own.detach().numpy()[chain.last[:, -1]]
     described_as = _rows(own, chain.after[:, -1], width)
     states = [described_as[trace.wanted]]
-    moves = np.zeros((len(trace.slot), width), np.float32)
+    moves = np.zeros((len(trace.detail), width), np.float32)
 
     table = None
     for hop in range(model.layout.hops):
-        stored = extrinsic[chain.slots, hop].reshape(-1, extrinsic.shape[-1])
+        stored = extrinsic[chain.details, hop].reshape(-1, extrinsic.shape[-1])
         if model.layout.preset == "paper":
             # The round reads its own output, so each repeat makes one more event of every run exact.
-            table = _table(stored, len(trace.slot))
+            table = _table(stored, len(trace.detail))
             for _ in range(chain.depth - 1):
                 table = _round(model, hop, trace, chain, described_as, table, stored)
         table = _round(model, hop, trace, chain, described_as, table, stored)
-        extrinsic[chain.slots, hop] = table.detach().numpy()[chain.last[:, :-1]]
+        extrinsic[chain.details, hop] = table.detach().numpy()[chain.last[:, :-1]]
     if table is not None:
         states.append(_rows(table, chain.after[trace.wanted, :-1], width).flatten(1))
         values = table.detach().numpy()[:, :width]
-        moves = values[len(values) - len(trace.slot) :] - values[chain.previous[:, 0]]
+        moves = values[len(values) - len(trace.detail) :] - values[chain.previous[:, 0]]
     return Propagated(torch.cat(states, 1), moves)
 
 
@@ -93,7 +105,7 @@ def _round(
     width = model.layout.width
     if earlier is not None:
         own = torch.cat([own, _rows(earlier, chain.before[:, :-1], width).sum(1)], 1)
-    table = _table(stored, len(trace.slot))
+    table = _table(stored, len(trace.detail))
     for relation, members in _groups(model.seat_relation[trace.seat], len(model.layout.relations)):
         seats = trace.seat[members]
         starts = np.diff(trace.row[members], prepend=NONE) > 0
@@ -143,8 +155,8 @@ def _groups(numbers: np.ndarray, count: int) -> Iterator[tuple[int, np.ndarray]]
 
 
 def _chain(model: BeliefModel, trace: Trace) -> _Chain:
-    slots, entity = np.unique(trace.slot, return_inverse=True)
-    count = len(slots)
+    details, entity = np.unique(trace.detail, return_inverse=True)
+    count = len(details)
     lanes = model.rules.lanes
     members = len(entity)
     last = 1 + np.column_stack([np.arange(count * lanes).reshape(count, lanes), np.arange(count)])
@@ -152,23 +164,21 @@ def _chain(model: BeliefModel, trace: Trace) -> _Chain:
     previous = np.zeros((members, 2), np.int64)
     levels = np.zeros(count, np.int64)
     lane = model.rules.lane[trace.seat]
-    _follow(trace.row, entity, lane, trace.described, trace.deleted, last, before, after, previous, levels)
-    return _Chain(slots, last, before, after, previous, int(levels.max(initial=1)))
+    changes = _Changes(trace.row, entity, lane, trace.is_fresh, trace.described, trace.deleted)
+    _follow(changes, last, before, after, previous, levels)
+    return _Chain(details, last, before, after, previous, int(levels.max(initial=1)))
 
 
 @kernel
 def _follow(
-    row: np.ndarray,
-    entity: np.ndarray,
-    lane: np.ndarray,
-    described: np.ndarray,
-    deleted: np.ndarray,
+    changes: _Changes,
     last: np.ndarray,
     before: np.ndarray,
     after: np.ndarray,
     previous: np.ndarray,
     levels: np.ndarray,
 ) -> None:
+    row, entity, lane, is_fresh, described, deleted = changes
     count = len(last)
     lanes = last.shape[1] - 1
     end = 0
@@ -177,6 +187,8 @@ def _follow(
         level = 0
         while end < len(row) and row[end] == row[first]:
             level = max(level, levels[entity[end]] + 1)
+            if is_fresh[end]:
+                last[entity[end]].fill(0)
             for each in range(lanes + 1):
                 before[end, each] = last[entity[end], each]
             end += 1

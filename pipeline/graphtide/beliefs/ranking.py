@@ -18,6 +18,18 @@ _AT_ONCE = 4096
 
 
 @torch.no_grad()
+def beliefs_today(model: BeliefModel, view: BeliefView, head: int, slots: np.ndarray) -> np.ndarray:
+    """[slots, outputs], with today's labels."""
+    estimator = model.estimators[head]
+    outputs = np.empty((len(slots), len(estimator.offset)), np.float32)
+    for first in range(0, len(slots), _AT_ONCE):
+        some = slots[first : first + _AT_ONCE]
+        states = model.stored_states(*view.learned_states(some))
+        outputs[first : first + _AT_ONCE] = estimator(states, torch.from_numpy(view.read(some))).numpy()
+    return outputs
+
+
+@torch.no_grad()
 def answer_riskiest(model: BeliefModel, view: BeliefView, query: Query) -> Answer:
     """Each line's name is the main reason for it, on the first hundred."""
     answer = Answer(query.query_id, query.question, "")
@@ -44,12 +56,7 @@ def answer_riskiest(model: BeliefModel, view: BeliefView, query: Query) -> Answe
     slots = np.flatnonzero(entities["known"] & owned & (entities[PREFIX + "type"] == head.type))
     flags = ("partial",) * (len(slots) > MOST_RANKED) + ("warming_up",) * (not estimator.trained)
     slots = slots[np.argsort(entities["touched"][slots], kind="stable")[-MOST_RANKED:]]
-    risks = np.empty(len(slots), np.float32)
-    for first in range(0, len(slots), _AT_ONCE):
-        some = slots[first : first + _AT_ONCE]
-        states = model.stored_states(view.entities.intrinsic[some], view.entities.extrinsic[some])
-        chances = estimator(states, torch.from_numpy(view.read(some))).numpy()
-        risks[first : first + _AT_ONCE] = chances[:, model.risk_class(head.target)]
+    risks = beliefs_today(model, view, fitting[0], slots)[:, model.risk_class(head.target)]
 
     best = np.argsort(-risks, kind="stable")[: query.top]
     reasons = Explainer(model, fitting[0]).reasons(view.read(slots[best[:_MOST_EXPLAINED]]))

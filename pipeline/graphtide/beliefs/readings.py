@@ -1,7 +1,8 @@
 """What a readout is told about an entity besides its learned state.
 
-A reading is the entity's attributes, a block for itself, and a block for each type of counterpart.
-A block is a profile, label shares, and how far the entity's numbers lie from that profile's.
+A reading is the entity's attributes, a block for itself, a block for each type or role of counterpart, and
+the label shares of its tallies. A block is a profile, label shares, how far the entity's numbers lie
+from that profile's, and the patterns of laundering.
 """
 
 import math
@@ -9,13 +10,22 @@ import math
 import numpy as np
 
 from graphtide.beliefs.activity import COUNT, EVER, NOVELTY, RECENTLY
-from graphtide.beliefs.columns import Entities, Lasting
-from graphtide.beliefs.counts import BY_CONTACTS, BY_COUNTERPARTS, add_vote, lasting_row, link_at, link_count
+from graphtide.beliefs.columns import Tables
+from graphtide.beliefs.counts import (
+    BY_CONTACTS,
+    BY_COUNTERPARTS,
+    ROUNDING,
+    add_vote,
+    lasting_row,
+    link_at,
+    link_count,
+)
+from graphtide.beliefs.details import detail_of
 from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.rules import CHANNELS, FIXED_MARKS, MARKS_A_NUMBER, SPANS, Rules
-from graphtide.compiled.kernels import inner
+from graphtide.beliefs.tallies import read_tally
+from graphtide.compiled.kernels import inlined, inner
 
-_ROUNDING = 1e-9  # all that can be left of a vote once it is taken back
 TOTAL_SCALE = 1e4  # so that small totals outlast the logarithm
 _NOTHING = 1e-7  # so that a share fades in from no votes
 
@@ -33,7 +43,11 @@ def novelty_column(rules: Rules) -> int:
 def profile_columns(rules: Rules) -> np.ndarray:
     """For each column of a reading, whether it belongs to a profile."""
     blocks = np.tile(np.arange(rules.block) < rules.profile, 1 + rules.groups)
-    return np.append(np.zeros(2 * rules.owns.shape[1], bool), blocks)
+    return np.pad(blocks, (2 * rules.owns.shape[1], rules.tallies * rules.shares))
+
+
+def first_tally_column(rules: Rules) -> int:
+    return rules.features - rules.tallies * rules.shares
 
 
 def evidence_columns(rules: Rules, target: int) -> np.ndarray:
@@ -46,8 +60,7 @@ def evidence_columns(rules: Rules, target: int) -> np.ndarray:
 @inner
 def read(
     rules: Rules,
-    entities: Entities,
-    lasting: Lasting,
+    tables: Tables,
     slot: int,
     hidden: int,
     scratch: tuple[np.ndarray, np.ndarray],
@@ -55,11 +68,13 @@ def read(
 ) -> None:
     """Fills a zeroed `reading` as if neither `slot` nor `hidden`, which may be NONE, had a label."""
     (pooled, weights) = scratch
-    first = entities.attributes.shape[1]
+    entities = tables.entities
+    lasting = tables.lasting
+    first = tables.details.attributes.shape[1]
     row = lasting_row(entities, slot)
     heard = pooled[-1]
     reader = entities.type[slot]
-    _add(reading, entities.attributes[slot])
+    _read_attributes(rules, tables, slot, reading[:first])
     # A lasting entity's own row goes first. A transient one has none, and asks its counterparts' labels.
     for position in range(
         -1 if row != NONE else 0, min(link_count(entities, lasting, slot), rules.reach[reader])
@@ -78,7 +93,12 @@ def read(
             block = 1 + rules.group[reader, entities.type[other]]
             if not block:
                 continue
+            # Links are in the order of their roles, so each takes its type's first empty block, or the last.
+            last = block + rules.repeats[reader, entities.type[other]] - 1
+            while block < last and weights[block, BY_COUNTERPARTS]:
+                block += 1
         _add(reading[first + block * rules.block :], lasting.profile[far])
+        _add(reading[first + (block + 1) * rules.block - rules.patterns :], tables.transfers.patterns[far])
         for channel in range(CHANNELS):
             for column in range(heard.shape[1]):
                 heard[channel, column] = lasting.counts[far, channel, column]
@@ -96,9 +116,26 @@ def read(
         part = reading[first + block * rules.block :]
         _write_shares(rules, pooled[block], weights[block], part[rules.profile :])
         if weights[block, BY_COUNTERPARTS]:
-            _finish_profile(rules, entities.attributes[slot], weights[block, BY_COUNTERPARTS], part)
+            _finish_profile(rules, reading[:first], weights[block, BY_COUNTERPARTS], part)
         for channel in range(CHANNELS):
             weights[block, channel] = 0
+    for which in range(rules.tallies if row == NONE else 0):
+        read_tally(rules, entities, tables.tallies, slot, which, hidden, pooled[0])
+        shares = reading[rules.features - (rules.tallies - which) * rules.shares :]
+        _write_shares(rules, pooled[0], weights[0], shares)
+
+
+@inlined
+def _read_attributes(rules: Rules, tables: Tables, slot: int, attributes: np.ndarray) -> None:
+    """A transient entity that has lost its details still has its numbers."""
+    detail = detail_of(tables.entities, tables.details, slot)
+    if detail:
+        _add(attributes, tables.details.attributes[detail])
+        return
+    for number in range(tables.entities.numbers.shape[1]):
+        value = tables.entities.numbers[slot, number]
+        attributes[rules.numbers[number]] = value
+        attributes[len(attributes) // 2 + rules.numbers[number]] = value != 0
 
 
 @inner
@@ -131,7 +168,7 @@ def _pool(
         weights[channel] += step
         share = step / (1 + spread)
         for column in range(counts.shape[1]):
-            if abs(counts[channel, column]) > _ROUNDING:
+            if abs(counts[channel, column]) > ROUNDING:
                 pooled[channel, column] += share * counts[channel, column]
 
 
@@ -157,6 +194,9 @@ def _write_shares(rules: Rules, counts: np.ndarray, weights: np.ndarray, shares:
 def _finish_profile(rules: Rules, attributes: np.ndarray, members: float, block: np.ndarray) -> None:
     for column in range(rules.profile):
         block[column] /= members
+    for column in range(rules.block - rules.patterns, rules.block):
+        if block[column]:
+            block[column] = math.log(1 + block[column] / members)
     for number in range(len(rules.numbers)):
         column = rules.numbers[number]
         if attributes[len(attributes) // 2 + column]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphtide.beliefs.frames import Framer
 from graphtide.beliefs.layout import NONE, BeliefLayout, places
+from graphtide.beliefs.patterns import PATTERN_FEATURES
 
 LINKS = 64  # the counterparts that an entity remembers, and so a label's fan-out
 RECENT = 8  # the interactions that a query can name as causes
@@ -14,6 +15,8 @@ CHANNELS = 5  # label counts: at three time scales, by contacts, and by counterp
 SPANS = 2  # activity: recent, and all time
 FIXED_MARKS = 8
 MARKS_A_NUMBER = 4
+TRANSFERS = 16  # those that a node remembers in each direction
+RECENT_TRANSIENTS = 16_384  # those that still have their details
 
 
 class Rules(NamedTuple):
@@ -23,18 +26,24 @@ class Rules(NamedTuple):
     transient: np.ndarray  # [types]
     reach: np.ndarray  # [types]: how many links a reading follows
     group: np.ndarray  # [types, types]: where a reader pools its counterparts of a type, or NONE
+    repeats: np.ndarray  # [types, types]: how many blocks, from there on, it has for that type
     lane: np.ndarray  # [seats]: which of its entity's extrinsic states
     place: np.ndarray  # [seats]: which of its type's seats
     owns: np.ndarray  # [seats, attribute columns]: the columns that describe the participant
     numbers: np.ndarray  # the attribute columns with running statistics
     columns: np.ndarray  # [targets + 1]: a target's label columns are its total, then one for each class
     numeric: np.ndarray  # [targets]
+    amount: int  # the attribute column of a transfer's amount, or NONE
+    amount_units: tuple[float, float]  # its centre and scale
+    pairs: int  # the first of a transient entity's tallies are of pairs, and the rest of categories
+    tallies: int
     lanes: int
     places: int
     groups: int
     marks: int
     profile: int  # widths, as `readings` lays them out
     shares: int
+    patterns: int
     block: int
     features: int
 
@@ -44,41 +53,54 @@ class Rules(NamedTuple):
         seats = layout.seats
         reach = np.zeros(len(types) + 1, np.int64)
         group = np.full((len(types) + 1,) * 2, NONE)
+        repeats = np.zeros_like(group)
         for _, reader, derived in layout.heads:
             transient = layout.ontology.is_transient(types[reader])
             reach[reader] = layout.transient_links if transient or derived else LINKS
-            for number, name in enumerate(layout.counterparts(types[reader])):
-                group[reader, types.index(name)] = number
+            of_blocks = [types.index(block.type) for block in layout.blocks(types[reader])]
+            for other in of_blocks:
+                group[reader, other] = of_blocks.index(other)
+                repeats[reader, other] = of_blocks.count(other)
         lanes = [*(layout.lanes.index((seat.type, seat.relation)) for seat in seats), NONE]
         lane = places([name for name, _ in layout.lanes])[lanes]
         place = places([seat.type for seat in seats])
         columns = np.cumsum([0, *(1 + max(len(target.classes), 1) for _, target in layout.targets)])
         count = len(framer.numbers)
         place_count = int(place.max()) + 1
-        groups = int(group.max()) + 1
+        groups = int(repeats.sum(axis=1).max())
         marks = FIXED_MARKS + MARKS_A_NUMBER * count + place_count * (1 + count)
         profile = SPANS * marks + 2
         shares = CHANNELS * int(columns[-1])
-        block = profile + shares + count
+        reads = layout.reads
+        amount = NONE if reads.amount is None else framer.columns.index(reads.amount)
+        patterns = len(PATTERN_FEATURES) * (amount != NONE)
+        block = profile + shares + count + patterns
+        tallies = reads.pairs + len(reads.categories)
         return cls(
             scales=np.array(layout.scales, np.float64),
             transient=np.array([*map(layout.ontology.is_transient, types), False]),
             reach=reach,
             group=group,
+            repeats=repeats,
             lane=lane,
             place=place,
             owns=_owned_columns(layout, framer.columns),
             numbers=np.array(framer.numbers, np.int64),
             columns=columns,
             numeric=np.array([not target.classes for _, target in layout.targets], bool),
+            amount=amount,
+            amount_units=(0.0, 1.0) if amount == NONE else framer.units[amount],
+            pairs=reads.pairs,
+            tallies=tallies,
             lanes=max(int(lane.max()) + 1, 1),
             places=place_count,
             groups=groups,
             marks=marks,
             profile=profile,
             shares=shares,
+            patterns=patterns,
             block=block,
-            features=2 * len(framer.columns) + (1 + groups) * block,
+            features=2 * len(framer.columns) + (1 + groups) * block + tallies * shares,
         )
 
 

@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from graphtide.beliefs.columns import PREFIX
 from graphtide.beliefs.frames import Frame
-from graphtide.beliefs.layout import MEETINGS, NONE
+from graphtide.beliefs.layout import NONE
 from graphtide.compiled.kernels import kernel
+from graphtide.config.event_members import MEETINGS
 from graphtide.state.labels import text_codes
 from graphtide.state.state import State
 from graphtide.tables.arrow import flattened, to_numpy

@@ -6,13 +6,15 @@ import numpy as np
 
 from graphtide.beliefs.activity import DAY
 from graphtide.beliefs.advance import Notes, advance
-from graphtide.beliefs.columns import FOLLOWED, PREFIX, Entities, Lasting
+from graphtide.beliefs.columns import FOLLOWED, PREFIX, Details, Entities, Lasting, Tables, Tallies, Transfers
+from graphtide.beliefs.details import Turns
 from graphtide.beliefs.frames import LOOK, Frame
-from graphtide.beliefs.layout import MEETINGS, NONE
+from graphtide.beliefs.layout import NONE
 from graphtide.beliefs.model import BeliefModel
 from graphtide.beliefs.propagation import Trace
 from graphtide.beliefs.readings import scratch_for
 from graphtide.beliefs.spare_numbers import note_spare_numbers
+from graphtide.config.event_members import MEETINGS
 from graphtide.state.admission import Admitted
 from graphtide.state.labels import stored_targets
 from graphtide.state.state import State
@@ -40,6 +42,20 @@ class BeliefView:
     @property
     def lasting(self) -> Lasting:
         return self.state.nodes.view(Lasting, PREFIX)
+
+    @property
+    def details(self) -> Details:
+        return self.state.details.view(Details, PREFIX)
+
+    def details_of(self, slots: np.ndarray) -> np.ndarray:
+        """Their rows of `details`, or the blank row 0."""
+        rows = self.entities.detail[slots]
+        return np.where(self.details.entity[rows] == slots, rows, 0)
+
+    def learned_states(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The intrinsic and the extrinsic ones."""
+        rows = self.details_of(slots)
+        return self.details.intrinsic[rows], self.details.extrinsic[rows]
 
     def lasting_row(self, slot: int) -> int:
         return NONE if self.entities.transient[slot] else int(self.entities.node[slot])
@@ -77,9 +93,19 @@ class BeliefView:
         members = len(frame.slot)
         wanted = np.zeros(members, bool) if wanted is None else wanted
         label_columns = self.rules.columns[-1] if self.layout.preset == "paper" else 0
+        state = self.state
+        changing = 0 if (frame.kind == LOOK).all() else members
+        state.details.reserve(state.details.size + changing)
+        state.tallies.make_room(2 * self.rules.tallies * changing)
+        stream = state.stream.arrays
+        turns = Turns(
+            stream[PREFIX + "turn_rows"][0], stream[PREFIX + "turns"], np.array([state.details.size])
+        )
         notes = Notes(
+            detail=np.zeros(members, np.int64),
+            is_fresh=np.zeros(members, bool),
             described=np.zeros(members, bool),
-            attributes=np.zeros((members, self.entities.attributes.shape[1]), np.float32),
+            attributes=np.zeros((members, self.details.attributes.shape[1]), np.float32),
             elapsed=np.zeros((members, 2), np.float32),
             labels=np.zeros((members, label_columns), np.float32),
             recent=np.full(members, NONE),
@@ -88,8 +114,15 @@ class BeliefView:
             hidden=np.full(members, NONE) if hidden is None else hidden.astype(np.int64),
             readings=np.zeros((np.count_nonzero(wanted), self.rules.features), np.float32),
             scratch=self._scratch,
+            turns=turns,
         )
-        advance(self.rules, self.entities, self.lasting, frame, self.state.shard.count, notes)
+        tallies = state.tallies.view(Tallies, PREFIX, index=state.tallies.index)
+        tables = Tables(
+            self.entities, self.lasting, self.details, tallies, state.nodes.view(Transfers, PREFIX)
+        )
+        advance(self.rules, tables, frame, state.shard.count, notes)
+        state.details.size = int(turns.filled[0])
+        state.tallies.note_new_rows()
         return notes
 
 
@@ -100,7 +133,8 @@ def _trace(frame: Frame, notes: Notes, kept: np.ndarray, wanted: np.ndarray) -> 
     angle = 2 * np.pi * (frame.believed_time % DAY) / DAY
     setting = np.stack([np.sin(angle), np.cos(angle), np.log1p(np.diff(frame.offsets))], 1, dtype=np.float32)
     return Trace(
-        slot=frame.slot[kept],
+        detail=notes.detail[kept],
+        is_fresh=notes.is_fresh[kept],
         type=frame.type[kept],
         row=row,
         seat=np.where(np.isin(kind, MEETINGS), frame.seat[kept], NONE),

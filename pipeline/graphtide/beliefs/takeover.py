@@ -7,7 +7,16 @@ import numpy as np
 
 from graphtide.beliefs import spare_numbers
 from graphtide.beliefs.activity import COUNT, EVER, RECENTLY, write_profiles
-from graphtide.beliefs.columns import FOLLOWED, PREFIX, MarksBasis, entity_columns, node_columns
+from graphtide.beliefs.columns import (
+    FOLLOWED,
+    PREFIX,
+    STREAM_COLUMNS,
+    MarksBasis,
+    detail_columns,
+    entity_columns,
+    node_columns,
+    tally_columns,
+)
 from graphtide.beliefs.frames import Frame, label_values, positions
 from graphtide.beliefs.model import BeliefModel
 from graphtide.beliefs.rules import FIXED_MARKS, MARKS_A_NUMBER
@@ -21,9 +30,11 @@ def take_over(model: BeliefModel, state: State) -> BeliefView:
     """The state's reader must already name the model's targets."""
     view = BeliefView(model, state)
     add_targets(state, [name for name, _ in model.layout.targets])
-    state.declare(state.stream, [FOLLOWED, spare_numbers.NAMES])
+    state.declare(state.stream, [*STREAM_COLUMNS, spare_numbers.NAMES])
     shape = (model.layout, model.framer, model.rules)
-    of_entities = state.declare(state.entities, entity_columns(*shape, model.state_widths))
+    of_entities = state.declare(state.entities, entity_columns(*shape))
+    state.declare(state.details, detail_columns(*shape, model.state_widths))
+    of_tallies = state.declare(state.tallies, tally_columns(model.layout))
     of_nodes = state.declare(state.nodes, [*node_columns(*shape), spare_numbers.SUMS])
     has_missed_rows = state.stream[FOLLOWED.name][0] != state.total("rows")
 
@@ -36,6 +47,7 @@ def take_over(model: BeliefModel, state: State) -> BeliefView:
         has_missed_rows
         or of_entities.keys() & {PREFIX + "labels", PREFIX + "links"}
         or PREFIX + "counts" in of_nodes
+        or of_tallies
     ):
         recount(view)
     state.stream[FOLLOWED.name][:] = state.total("rows")
@@ -55,6 +67,8 @@ def recount(view: BeliefView) -> None:
         (state.nodes, "summarised"),
     ):
         table[PREFIX + name][:] = 0
+    state.tallies.truncate(1)
+    state.tallies.reindex()
     view.forget(np.flatnonzero(~state.entities["known"] & (state.entities["touched"] != 0)))
     for number, (first, end) in enumerate(pairwise(view.rules.columns)):
         slots, values = _given_labels(view, number, held[:, first:end])

@@ -9,7 +9,8 @@ import pyarrow as pa
 import torch
 
 from graphtide.beliefs.columns import PREFIX
-from graphtide.beliefs.engine import BeliefEngine, rows_a_run
+from graphtide.beliefs.context import contexts_at
+from graphtide.beliefs.engine import BeliefEngine, reader_for, rows_a_run
 from graphtide.beliefs.examples import History, examples_for
 from graphtide.beliefs.fitting import HeadFit, optimiser
 from graphtide.beliefs.frames import Frame
@@ -18,8 +19,11 @@ from graphtide.beliefs.model import BeliefModel
 from graphtide.beliefs.propagation import Trace, propagate
 from graphtide.config.beliefs import BeliefError, configured
 from graphtide.config.ontology import Ontology
-from graphtide.config.options import Capacity, Report
+from graphtide.config.options import Report
+from graphtide.events.network import Network
+from graphtide.state.eviction import NO_CAP
 from graphtide.state.snapshots import borrowed
+from graphtide.state.state import State
 from graphtide_schemas.columns import EventSource
 from graphtide_schemas.kinds import Kind
 
@@ -29,7 +33,6 @@ _RATES = {"batch": 0.01, "event": 0.002}
 _CURVE_SAMPLE = 30_000
 _PIECE = 65_536
 _HIDDEN_SHARE = 0.02  # of each attribute's values
-_NO_CAP = Capacity(entities=2**31, pairs=2**31, transients=2**31)
 _STAGE = "Learning beliefs"
 
 
@@ -49,11 +52,13 @@ def train_beliefs(
     effort: float = 1.0,
     progress: Report | None = None,
     start: BeliefEngine | None = None,
+    network: Network | None = None,
 ) -> BeliefModel | None:
     """None without targets. A head that has no labels stays as it was.
 
     `preset` is "paper", "intrinsic", or anything else for the default. With `start`, training goes on from
     its weights and its state, which is left as it is, and the result keeps what that state has learned.
+    An event's risk reads the intensities of `network`, with which it must then be served.
     """
     if start is None and not ontology.targets:
         return None
@@ -66,14 +71,17 @@ def train_beliefs(
     if _has_labels(events):
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.manual_seed(seed)
-            _Training(model, events, start, np.random.default_rng(seed), _HIDDEN_SHARE).run(
-                effort, progress or (lambda *_: None)
-            )
+            training = _Training(model, events, start, np.random.default_rng(seed), network, _HIDDEN_SHARE)
+            training.run(effort, progress or (lambda *_: None))
     return model
 
 
 def belief_loss(
-    model: BeliefModel, start: BeliefEngine, events: EventSource, targets: Collection[str] | None = None
+    model: BeliefModel,
+    start: BeliefEngine,
+    events: EventSource,
+    targets: Collection[str] | None = None,
+    network: Network | None = None,
 ) -> float | None:
     """The mean loss on the labels among events that follow on from `start`, or None if there are none.
 
@@ -81,7 +89,7 @@ def belief_loss(
     """
     if not _has_labels(events):
         return None
-    return _Training(model.clone(), events, start, np.random.default_rng(0)).loss(targets)
+    return _Training(model.clone(), events, start, np.random.default_rng(0), network).loss(targets)
 
 
 def _has_labels(events: EventSource) -> bool:
@@ -92,9 +100,10 @@ def _has_labels(events: EventSource) -> bool:
 def _hide_attributes(model: BeliefModel, frame: Frame, share: float, random: np.random.Generator) -> None:
     """A model that never saw an attribute missing would take it for its mean, which is seldom risky."""
     names, attribute = np.unique(model.framer.columns, return_inverse=True)
-    hidden = (random.random((len(frame.kind), len(names))) < share)[:, attribute]
-    frame.values[hidden] = 0
-    frame.present[hidden] = False
+    hidden = random.random((len(frame.kind), len(names))) < share
+    frame.values[hidden[:, attribute]] = 0
+    frame.present[hidden[:, attribute]] = False
+    frame.categories[hidden[:, np.searchsorted(names, model.layout.reads.categories)]] = 0
 
 
 class _Training:
@@ -104,13 +113,14 @@ class _Training:
         events: EventSource,
         start: BeliefEngine | None,
         random: np.random.Generator,
+        network: Network | None = None,
         hidden: float = 0,
     ) -> None:
         self.model = model
         self.schedule = configured().schedule
         with borrowed(start.state) if start else nullcontext():
             engine = BeliefEngine(model, state=start.state if start else None)
-            engine.state.capacity = _NO_CAP  # examples name slots, so nothing may expire
+            engine.state.capacity = NO_CAP  # examples name slots, so nothing may expire
             self.view = engine.view
             length = (
                 1 if self.schedule == "event" else min(-(-len(events) // _RUNS_A_PASS), rows_a_run(model))
@@ -118,9 +128,11 @@ class _Training:
             frames = list(self._frames(engine, events, max(length, 1), strict=start is None))
             for frame in frames if hidden else ():
                 _hide_attributes(model, frame, hidden, random)
-            self.fits = list(self._fits(frames, start.model if start else model, random))
-            self._take_states(frames)
+            history = self._history(frames)
+            self.fits = list(self._fits(history, start.model if start else model, random))
             self.runs = list(self._runs(frames)) if self.fits else []
+            self._take_states()
+        self._read_contexts(events, history, start, network, random, 2 * hidden)
 
     def _frames(
         self, engine: BeliefEngine, events: EventSource, length: int, strict: bool
@@ -133,12 +145,12 @@ class _Training:
                     raise BeliefError(_misfit(admitted.batch.slice(row, 1), self.model.layout))
                 yield frame
 
-    def _fits(
-        self, frames: list[Frame], before: BeliefModel, random: np.random.Generator
-    ) -> Iterator[HeadFit]:
+    def _history(self, frames: list[Frame]) -> History:
+        given = np.split(self.view.state.entities[PREFIX + "labels"].any(0), self.model.rules.columns[1:-1])
+        return History(frames, [np.flatnonzero(columns[1:]) for columns in given])
+
+    def _fits(self, history: History, before: BeliefModel, random: np.random.Generator) -> Iterator[HeadFit]:
         model = self.model
-        given = np.split(self.view.state.entities[PREFIX + "labels"].any(0), model.rules.columns[1:-1])
-        history = History(frames, [np.flatnonzero(columns[1:]) for columns in given])
         for head, estimator, earlier in zip(
             model.layout.heads, model.estimators, before.estimators, strict=True
         ):
@@ -146,14 +158,40 @@ class _Training:
             if len(examples.label):
                 yield HeadFit(estimator, examples, model.rules, random)
 
-    def _take_states(self, frames: list[Frame]) -> None:
-        """Copies the learned states of only those entities that the frames name. `_places` says where."""
-        named = np.zeros(self.view.state.entities.size, bool)
-        for frame in frames:
-            named[frame.slot[frame.slot != NONE]] = True
-        self._places = np.cumsum(named) - 1
-        self._intrinsic = self.view.state.entities[PREFIX + "intrinsic"][named]
-        self._extrinsic = self.view.state.entities[PREFIX + "extrinsic"][named]
+    def _take_states(self) -> None:
+        """Copies the learned states that are read, and points the runs at the copies."""
+        ends = [self.view.details_of(fit.examples.slot[fit.examples.member == NONE]) for fit in self.fits]
+        is_read = np.zeros(self.view.state.details.size, bool)
+        for rows in (*ends, *(run.trace.detail for run in self.runs)):
+            is_read[rows] = True
+        places = np.cumsum(is_read) - 1
+        self._ends = [places[rows] for rows in ends]
+        for run in self.runs:
+            run.trace.detail[:] = places[run.trace.detail]
+        self._intrinsic = self.view.state.details[PREFIX + "intrinsic"][is_read]
+        self._extrinsic = self.view.state.details[PREFIX + "extrinsic"][is_read]
+
+    def _read_contexts(
+        self,
+        events: EventSource,
+        history: History,
+        start: BeliefEngine | None,
+        network: Network | None,
+        random: np.random.Generator,
+        hidden: float,
+    ) -> None:
+        """Only now is it known which events are examples, so the stream is walked again."""
+        fits = [fit for fit in self.fits if fit.estimator.context]
+        if not fits:
+            return
+        shown = [(fit.examples.member != NONE) & (random.random(len(fit.held_out)) >= hidden) for fit in fits]
+        wanted = [history.row[fit.examples.member[each]] for fit, each in zip(fits, shown, strict=True)]
+        rows = np.unique(np.concatenate(wanted))
+        with borrowed(start.state) if start else nullcontext():
+            state = start.state if start else State(reader_for(self.model, network))
+            contexts = contexts_at(rows, events, self.model.layout.reads, state, network)
+        for fit, examples, own in zip(fits, shown, wanted, strict=True):
+            fit.readings.numpy()[examples, self.model.rules.features :] = contexts[np.searchsorted(rows, own)]
 
     def _runs(self, frames: list[Frame]) -> Iterator[_Run]:
         """Applies the stream once, and reads each example as things stood at its moment."""
@@ -169,12 +207,14 @@ class _Training:
             trace, readings, _ = self.view.apply(frame, wanted)
             places = [(np.cumsum(wanted) - 1)[each] for each in members]
             for fit, rows, place in zip(self.fits, spans, places, strict=True):
-                fit.readings[rows] = torch.from_numpy(readings[place])
-            yield _Run(trace._replace(slot=self._places[trace.slot]), list(zip(spans, places, strict=True)))
+                fit.readings[rows, : readings.shape[1]] = torch.from_numpy(readings[place])
+            yield _Run(trace, list(zip(spans, places, strict=True)))
             first = end
         for fit in self.fits:
             last = fit.examples.member == NONE
-            fit.readings[last] = torch.from_numpy(self.view.read(fit.examples.slot[last]))
+            fit.readings[last, : self.model.rules.features] = torch.from_numpy(
+                self.view.read(fit.examples.slot[last])
+            )
 
     def run(self, effort: float, progress: Report) -> None:
         if not self.fits:
@@ -242,10 +282,10 @@ class _Training:
                 torch.stack(losses).sum().backward()
                 torch.nn.utils.clip_grad_norm_(self.model.parameters(), 5.0, foreach=True)
                 descent.step()
-        for fit in self.fits:
-            last = fit.examples.member == NONE
-            slots = self._places[fit.examples.slot[last]]
-            fit.states[last] = self.model.stored_states(intrinsic[slots], extrinsic[slots])
+        for fit, ends in zip(self.fits, self._ends, strict=True):
+            fit.states[fit.examples.member == NONE] = self.model.stored_states(
+                intrinsic[ends], extrinsic[ends]
+            )
         self.model.eval()
 
     def _losses(self, run: _Run, states: torch.Tensor, learning: bool) -> Iterator[torch.Tensor]:

@@ -4,7 +4,7 @@ scikit-learn grows them. They are kept and evaluated as plain arrays, so that a 
 They see only readings, which are the same to the bit for any batch size, so no threshold flips with it.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,13 +15,45 @@ from graphtide.compiled.kernels import kernel
 DEPTH = 4
 _LEAVES = 2**DEPTH
 _GROWTH = {
-    "max_iter": 64,
+    "max_iter": 100,
     "max_depth": DEPTH,
-    "learning_rate": 0.2,
-    "l2_regularization": 3.0,  # in labels
-    "n_iter_no_change": 12,
+    "learning_rate": 0.1,
+    "l2_regularization": 5.0,  # in labels
+    "max_features": 0.3,
+    "n_iter_no_change": 10,
 }
+_BINS = 64
+_BINNED_SAMPLE = 20_000
 _NEVER_SEEN = -20.0  # the score of a class that no example has
+
+
+class _Bins(NamedTuple):
+    """Columns cut at their quantiles. scikit-learn's own cuts, with weights, take longer than its trees."""
+
+    columns: np.ndarray  # those that vary
+    edges: np.ndarray  # [columns, _BINS - 1]; a value's code is the number of edges below it
+
+    @classmethod
+    def of(cls, readings: np.ndarray) -> Self:
+        varies = readings.min(axis=0) < readings.max(axis=0)
+        varies[0] = True  # scikit-learn needs one
+        columns = np.flatnonzero(varies)
+        sample = np.sort(readings[:: 1 + len(readings) // _BINNED_SAMPLE, columns].T, axis=1)
+        # Denser at both ends, where the rare classes are.
+        shares = (1 - np.cos(np.pi * np.arange(1, _BINS) / _BINS)) / 2
+        return cls(columns, np.ascontiguousarray(sample[:, (shares * sample.shape[1]).astype(int)]))
+
+    def codes(self, readings: np.ndarray) -> np.ndarray:
+        codes = np.empty((len(readings), len(self.columns)), np.uint8)
+        _count_edges_below(readings, self.columns, self.edges, codes)
+        return codes
+
+    def decoded(self, nodes: np.ndarray) -> np.ndarray:
+        """A tree's nodes, with the readings' own columns and thresholds."""
+        nodes = nodes.copy()
+        nodes["num_threshold"] = self.edges[nodes["feature_idx"], nodes["num_threshold"].astype(int)]
+        nodes["feature_idx"] = self.columns[nodes["feature_idx"]]
+        return nodes
 
 
 class Trees(nn.Module):
@@ -54,31 +86,34 @@ class Trees(nn.Module):
         return torch.from_numpy(outputs)
 
     def fit(self, readings: np.ndarray, truth: np.ndarray, weight: np.ndarray, held_out: np.ndarray) -> Any:
-        """Adds trees while the held-out loss falls. A weight of 1 is a label. Returns scikit-learn's model.
+        """Adds trees, while the loss on any rows `held_out` falls. Returns scikit-learn's model.
 
         With one output, `truth` is a number. With more it is a class, and the outputs are logits.
+        A weight of 1 is a label.
         """
         # Imported here, since serving does without it.
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         outputs = self.leaves.shape[2]
+        bins = _Bins.of(readings)
+        codes = bins.codes(readings)
+        taught = ~held_out
         learner = HistGradientBoostingRegressor if outputs == 1 else HistGradientBoostingClassifier
-        model = learner(**_GROWTH, early_stopping=True, random_state=0).fit(
-            readings[~held_out],
-            truth[~held_out],
-            sample_weight=weight[~held_out],
-            X_val=readings[held_out],
-            y_val=truth[held_out],
-            sample_weight_val=weight[held_out],
-        )
+        model = learner(**_GROWTH, early_stopping=bool(held_out.any()), random_state=0)
+        validation = {
+            "X_val": codes[held_out],
+            "y_val": truth[held_out],
+            "sample_weight_val": weight[held_out],
+        }
+        model.fit(codes[taught], truth[taught], weight[taught], **(validation if held_out.any() else {}))
         # Two classes share one score, which is the second's.
         seen = [0] if outputs == 1 else model.classes_
         scored = seen[-model.n_trees_per_iteration_ :]
-        rounds = model._predictors[: max(int(np.argmax(model.validation_score_)), 1)]
+        rounds = model._predictors[: max(np.argmax(model.validation_score_), 1) if held_out.any() else None]
         grown = [(tree.nodes, output) for trees in rounds for tree, output in zip(trees, scored, strict=True)]
         self._clear(len(grown), outputs)
         for number, (nodes, output) in enumerate(grown):
-            self._copy(number, output, nodes, 0, 1)
+            self._copy(number, output, bins.decoded(nodes), 0, 1)
         start = np.full(outputs, _NEVER_SEEN, np.float32)
         start[seen] = 0
         start[scored] = model._baseline_prediction[0]
@@ -93,11 +128,8 @@ class Trees(nn.Module):
             return
         children = (index, index) if node["is_leaf"] else (node["left"], node["right"])
         if not node["is_leaf"]:
-            threshold = np.float32(node["num_threshold"])
-            if threshold > node["num_threshold"]:
-                threshold = np.nextafter(threshold, np.float32(-np.inf))
             self.column[tree, place] = int(node["feature_idx"])
-            self.threshold[tree, place] = float(threshold)
+            self.threshold[tree, place] = float(node["num_threshold"])
         for side, child in enumerate(children):
             self._copy(tree, output, nodes, child, 2 * place + side)
 
@@ -113,3 +145,15 @@ def _add_leaves(
                 node = 2 * node + (readings[row, column[tree, node]] > threshold[tree, node])
             for output in range(outputs.shape[1]):
                 outputs[row, output] += leaves[tree, node - _LEAVES, output]
+
+
+@kernel
+def _count_edges_below(
+    readings: np.ndarray, columns: np.ndarray, edges: np.ndarray, codes: np.ndarray
+) -> None:
+    for row in range(len(readings)):
+        for place, column in enumerate(columns):
+            count = 0
+            for edge in range(edges.shape[1]):
+                count += edges[place, edge] < readings[row, column]
+            codes[row, place] = count

@@ -33,6 +33,7 @@ class BeliefOptions(BaseModel):
 
     time: Literal["markov", "lookback"] = "markov"
     schedule: Literal["batch", "event"] = "batch"
+    laundering: bool = True  # follow its patterns, where entities of one type send each other amounts
     plugins: Plugins = Plugins()
 
 

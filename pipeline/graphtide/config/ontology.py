@@ -14,8 +14,10 @@ import pyarrow.compute as pc
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from graphtide.config.event_members import with_event_members
 from graphtide_schemas.errors import GraphtideError
 from graphtide_schemas.kinds import DEFAULT_TYPE, Kind
+from graphtide_schemas.verdicts import EVENT_TYPE
 
 Sort = Literal["number", "boolean", "text", "vector"]
 TimeUnit = Literal["d", "h", "m", "s", "ms", "us", "ns"]
@@ -110,6 +112,17 @@ class Ontology(Declaration):
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(exclude_defaults=True))
 
+    @model_validator(mode="before")
+    @classmethod
+    def _events_need_no_declaring(cls, given: Any) -> Any:
+        targets = given.get("targets") if isinstance(given, dict) else None
+        for target in targets.values() if isinstance(targets, dict) else ():
+            entity = target.get("entity") if isinstance(target, dict) else getattr(target, "entity", None)
+            entities = given.get("entities", {})
+            if entity == EVENT_TYPE and isinstance(entities, dict) and EVENT_TYPE not in entities:
+                return given | {"entities": entities | {EVENT_TYPE: EntityType(transient=True)}}
+        return given
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if problems := list(self._problems()):
@@ -138,6 +151,15 @@ class Ontology(Declaration):
     def is_transient(self, entity_type: str) -> bool:
         return entity_type in self.entities and self.entities[entity_type].transient
 
+    @property
+    def transient_types(self) -> tuple[str, ...]:
+        return tuple(filter(self.is_transient, self.entities))
+
+    @property
+    def labels_events(self) -> bool:
+        """Whether some target is of a transient type."""
+        return any(self.is_transient(target.entity) for target in self.targets.values())
+
     def attribute_sorts(self) -> dict[str, Sort]:
         """Every declared attribute, by name."""
         return dict(self._attributes())
@@ -154,6 +176,10 @@ class Ontology(Declaration):
         """The attributes that are declared as numbers, and nowhere as anything else."""
         others = {name for name, sort in self._attributes() if sort != "number"}
         return tuple(name for name in self.attribute_sorts() if name not in others)
+
+    def arranged(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Each row with its anchor first and, if events take labels by id, with itself as a participant."""
+        return with_event_members(self.anchor_first(batch), self.transient_types)
 
     def anchor_first(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Moves each interaction's anchor to the front of its participants. The others keep their order."""

@@ -26,6 +26,7 @@ class Capacity:
     entities: int = 2_000_000
     pairs: int = 12_000_000
     transients: int = 4_000_000  # such as payments that await a label. They never displace lasting entities
+    label_horizon: str | float = "180d"  # how long one is kept without a label, as a span or in seconds
     evidence: int = 200_000  # the latest events that can be given a verdict. Half as many alerts are kept too
 
 

@@ -15,6 +15,8 @@ from graphtide.config.section import Section
 from graphtide.config.section import SettingsError as SettingsError
 from graphtide.config.section import reveal as reveal
 from graphtide.config.source_topics import SourceSettings
+from graphtide.config.spans import seconds
+from graphtide_schemas.errors import GraphtideError
 
 
 class TopicSettings(Section):
@@ -140,6 +142,10 @@ class Settings(Section):
     @field_validator("capacity")
     @classmethod
     def _capacity_is_positive(cls, capacity: Capacity) -> Capacity:
+        try:
+            seconds(capacity.label_horizon)
+        except GraphtideError as error:
+            raise ValueError(f"label_horizon: {error}") from None
         if min(capacity.entities, capacity.pairs) < 1:
             raise ValueError("entities and pairs must be at least 1")
         return capacity

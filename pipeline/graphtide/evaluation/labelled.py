@@ -1,5 +1,6 @@
 """A stream with labels, as the belief measures read it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +9,17 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from graphtide.beliefs.frames import label_values
-from graphtide.beliefs.layout import MEETINGS
+from graphtide.beliefs.model import BeliefModel
+from graphtide.config.event_members import MEETINGS
 from graphtide.config.ontology import Ontology, Target
+from graphtide.evaluation.results import Calibration, Measure
 from graphtide.state.labels import as_texts, text_codes
 from graphtide.tables.arrow import SEPARATOR, entity_names, flattened, to_numpy
 from graphtide.tables.names import Vocabulary
 from graphtide_schemas.kinds import Kind
+
+Results = list[Measure | Calibration]
+Trainer = Callable[..., BeliefModel | None]
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class LabelledStream:
         offsets, members = flattened(batch["participants"])
         self.row = np.repeat(np.arange(len(batch)), np.diff(offsets))
         self.entity = self.names.intern(entity_names(members))
-        self.transient_types = list(filter(ontology.is_transient, ontology.entities))
+        self.transient_types = list(ontology.transient_types)
         self.anchor = self.entity[offsets[:-1]]
         self._order = np.arange(len(batch))
         if label_order is not None:

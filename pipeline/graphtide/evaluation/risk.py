@@ -1,6 +1,6 @@
 """Risk as it happens, beside window features with boosted trees, and what a review budget then buys."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,15 +12,15 @@ from sklearn.metrics import average_precision_score
 from graphtide.beliefs import BeliefEngine, BeliefModel
 from graphtide.config.options import Report
 from graphtide.evaluation import window_features
-from graphtide.evaluation.labelled import LabelledStream, TargetLabels
+from graphtide.evaluation.labelled import LabelledStream, Results, TargetLabels, Trainer
 from graphtide.evaluation.results import (
-    Calibration,
     Estimate,
     Measure,
     reliability,
     share_of,
 )
 from graphtide.evaluation.timeline import CannotEvaluate
+from graphtide.events.network import Network
 from graphtide.tables.arrow import entity_names, to_numpy
 from graphtide.tables.names import Vocabulary
 from graphtide_schemas.kinds import MICROSECONDS, Kind
@@ -29,21 +29,20 @@ _RESAMPLES = 50
 _STAGE = "Measuring risk"
 _DAY = 86_400 * MICROSECONDS
 
-Trainer = Callable[..., BeliefModel | None]
-
 
 class RiskProtocol(NamedTuple):
     test_from: int | None  # by default, the last 15% of events
     budget: float | None  # how many a team can review a day
     model: BeliefModel | None  # to measure in place of a newly trained one
+    network: Network | None
 
 
 def as_it_happens(
     stream: LabelledStream, labels: TargetLabels, train: Trainer, protocol: RiskProtocol, report: Report
-) -> list[Measure | Calibration] | None:
+) -> Results:
     """Trains on what is known when the test starts, then scores each later entity at its first event.
 
-    None if those entities do not show both classes.
+    `train` takes the number of rows to learn from. No result unless those entities show both classes.
     """
     is_event = stream.kinds != Kind.LABEL
     start = np.quantile(stream.times[is_event], 0.85) if protocol.test_from is None else protocol.test_from
@@ -57,22 +56,22 @@ def as_it_happens(
     entities = labels.entity[tested]
     truth = labels.value[tested] == rare
     if truth.all() or not truth.any():
-        return None
+        return []
 
     def risks_under(model: BeliefModel | None) -> np.ndarray:
         assert model is not None
-        engine = BeliefEngine(model)
+        engine = BeliefEngine(model, network=protocol.network)
         engine.replay(stream.batch[:cut])
         return first_beliefs(
             engine.process(stream.batch[cut:end], reasons_above=2), labels.name, rare, stream.names
         )
 
     report(_STAGE, 0, 3)
-    everyone = risks_under(protocol.model or train(stream.batch[:cut]))
+    everyone = risks_under(protocol.model or train(cut))
     report(_STAGE, 1, 3)
     rivals = {
         "label propagation": _share_nearby(stream, labels, rare, first_row[entities]),
-        "intrinsic only": risks_under(train(stream.batch[:cut], preset="intrinsic"))[entities],
+        "intrinsic only": risks_under(train(cut, preset="intrinsic"))[entities],
     }
     report(_STAGE, 2, 3)
     if (by_trees := _by_window_features(stream, labels, rare, first_row, cut, tested)) is not None:
@@ -84,7 +83,7 @@ def as_it_happens(
     estimate = Estimate(average_precision_score(truth, risks), low, high, len(truth))
     baselines = {who: average_precision_score(truth, scores) for who, scores in rivals.items()}
     name = labels.target.classes[rare]
-    results: list[Measure | Calibration] = [Measure("belief_ap", estimate, baselines, note=name)]
+    results: Results = [Measure("belief_ap", estimate, baselines, note=name)]
     if protocol.budget:
         days = (stream.times[end - 1] - stream.times[cut]) / _DAY
         scored = everyone[(first_row >= cut) & (first_row < end) & stream.has_type(labels.target.entity)]

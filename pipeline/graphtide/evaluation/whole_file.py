@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -66,8 +67,14 @@ def evaluate(
         test_from = _start_after_history(events, test_from)
     if truth is not None:
         truth = _in_time_order(truth, events)[rows]
+    timeline = timeline_of(_Selection(events, rows), events.ontology)
+
+    @cache
+    def event_model() -> Model:
+        return model or fit(timeline, events.ontology, settings, test_from=test_from, progress=progress)
+
     beliefs = []
-    # These go first, so that too few labels are refused before the longer training.
+    # These go first, so that too few labels are refused before the longer training, unless they need it.
     if len(rows) < len(events) and set(measures) & set(BELIEF_MEASURES) and (model is None or model.beliefs):
         beliefs = evaluate_beliefs(
             events,
@@ -77,6 +84,7 @@ def evaluate(
             effort=settings.effort,
             budget=budget,
             model=model.beliefs if model else None,
+            network=event_model().network if events.ontology.labels_events else None,
             test_from=start_of_test(events.times[rows], test_from),
             label_order=events.label_positions,
             preset=settings.preset,
@@ -84,12 +92,16 @@ def evaluate(
             progress=progress,
         )
     if event_measures := [name for name in measures if name in EVENT_MEASURES]:
-        timeline = timeline_of(_Selection(events, rows), events.ontology)
-        model = model or fit(timeline, events.ontology, settings, test_from=test_from, progress=progress)
         evaluation = measure(
-            model, timeline, event_measures, period=period, test_from=test_from, every=every, truth=truth,
+            event_model(),
+            timeline,
+            event_measures,
+            period=period,
+            test_from=test_from,
+            every=every,
+            truth=truth,
             progress=progress,
-        )  # fmt: skip
+        )
     evaluation.add(*beliefs)
     if budget and not any(name.startswith("review_") for name in evaluation.measures):
         raise CannotEvaluate("a review budget needs a target of two classes whose labels come late")

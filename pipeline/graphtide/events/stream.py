@@ -75,12 +75,12 @@ def observe(network: Network, state: State, paths: Paths, admitted: Admitted) ->
 
 
 def observe_and_assess(
-    network: Network, state: State, paths: Paths, admitted: Admitted
+    network: Network, state: State, paths: Paths, admitted: Admitted, wanted: np.ndarray
 ) -> tuple[Observations, Assessment | None]:
-    """As `predict`, without its columns."""
-    seen = Observations.blank(admitted.events, admitted.events.owned, state.layout, False)
+    """As `predict`, without its columns, for the events that are `wanted`."""
+    seen = Observations.blank(admitted.events, wanted, state.layout, False)
     _, table = _advance(network, state, paths, admitted, seen)
-    return seen, assess(network, table, Observed.of(seen, admitted)) if admitted.events.owned.any() else None
+    return seen, assess(network, table, Observed.of(seen, admitted)) if wanted.any() else None
 
 
 def predict(network: Network, state: State, paths: Paths, admitted: Admitted, outputs: Outputs) -> Predicted:

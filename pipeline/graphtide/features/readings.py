@@ -40,7 +40,7 @@ from graphtide_schemas.kinds import MICROSECONDS
 # The stream's two slowest counts would only tell its age, so its size takes their place.
 _TRAFFIC_FEATURES = (*counter_fields("stream")[:-3], "stream.live_nodes", "stream.live_edges", "stream.since")
 SOURCE_FEATURES = (*NODE.readable, *_TRAFFIC_FEATURES)
-_TARGET_FEATURES = (
+TARGET_FEATURES = (
     *NODE.readable,
     *(f"forward.{name}" for name in PAIR.readable),
     *(f"reverse.{name}" for name in PAIR.readable),
@@ -58,16 +58,16 @@ TRAFFIC = SOURCE_FEATURES.index(_TRAFFIC_FEATURES[0])
 LIVE_NODES = SOURCE_FEATURES.index("stream.live_nodes")
 LIVE_EDGES = SOURCE_FEATURES.index("stream.live_edges")
 
-FORWARD = _TARGET_FEATURES.index(f"forward.{PAIR.readable[0]}")
-REVERSE = _TARGET_FEATURES.index(f"reverse.{PAIR.readable[0]}")
-PATHS = _TARGET_FEATURES.index(PATH_FEATURES[0])
-LEADS = _TARGET_FEATURES.index(habits.LEAD_FEATURES[0])
-BY_TURNS = _TARGET_FEATURES.index(habits.TURN_FEATURES[0])
-CYCLES = _TARGET_FEATURES.index(habits.CYCLE_FEATURES[0])
-IS_SOURCE = _TARGET_FEATURES.index("is_source")
-IS_LIVE = _TARGET_FEATURES.index("is_live")
-_EDGE_AGE = _TARGET_FEATURES.index("edge_age")
-PAIR_IN_RELATION = len(_TARGET_FEATURES)
+FORWARD = TARGET_FEATURES.index(f"forward.{PAIR.readable[0]}")
+REVERSE = TARGET_FEATURES.index(f"reverse.{PAIR.readable[0]}")
+PATHS = TARGET_FEATURES.index(PATH_FEATURES[0])
+LEADS = TARGET_FEATURES.index(habits.LEAD_FEATURES[0])
+BY_TURNS = TARGET_FEATURES.index(habits.TURN_FEATURES[0])
+CYCLES = TARGET_FEATURES.index(habits.CYCLE_FEATURES[0])
+IS_SOURCE = TARGET_FEATURES.index("is_source")
+IS_LIVE = TARGET_FEATURES.index("is_live")
+_EDGE_AGE = TARGET_FEATURES.index("edge_age")
+PAIR_IN_RELATION = len(TARGET_FEATURES)
 _TARGET_IN_RELATION = PAIR_IN_RELATION + COUNTER
 
 # For each sort of record: its counters, and those with its values.
@@ -82,7 +82,7 @@ _TARGET_SENT, _TARGET_RECEIVED, FORWARD_MARKS, _REVERSE_MARKS, MARK_BLOCKS = ran
 
 
 def target_features(layout: Layout) -> tuple[str, ...]:
-    return _TARGET_FEATURES + _RELATION_FEATURES * layout.by_relation
+    return TARGET_FEATURES + _RELATION_FEATURES * layout.by_relation
 
 
 def link_count(layout: Layout) -> int:

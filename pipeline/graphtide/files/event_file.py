@@ -64,7 +64,7 @@ class EventFile:
 
     def take(self, rows: np.ndarray) -> pa.RecordBatch:
         if len(self._streams) == 1:
-            return self.ontology.anchor_first(self._streams[0].take(rows))
+            return self.ontology.arranged(self._streams[0].take(rows))
         rows = self._order[rows]
         owners = np.searchsorted(self._starts, rows, side="right") - 1
         parts = [
@@ -72,7 +72,7 @@ class EventFile:
             for index, stream in enumerate(self._streams)
         ]
         places = np.argsort(np.argsort(owners, kind="stable"), kind="stable")
-        return self.ontology.anchor_first(pa.concat_batches(parts).take(places))
+        return self.ontology.arranged(pa.concat_batches(parts).take(places))
 
     def batches(self, size: int = 8192) -> Iterator[pa.RecordBatch]:
         """The rows after the history."""

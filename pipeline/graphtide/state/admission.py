@@ -135,7 +135,7 @@ def _events(
     members = in_graph.nonzero()[0]
     if (offsets[1:] - offsets[:-1]).max(initial=0) > 2:
         members = members[_canonical_order(offsets, state.entities["digest"][rows.slots[members]])]
-    state.reserve_pairs(PAIRS_A_PARTNER * (len(members) - len(kinds)))
+    state.pairs.make_room(PAIRS_A_PARTNER * (len(members) - len(kinds)))
     keeps_relation = keeps_relations(state, kinds)
     relation = np.full(len(kinds), NO_RELATION, np.int32)
     if keeps_relation.any():
@@ -178,7 +178,8 @@ def _joins_graph(
     kinds: np.ndarray, offsets: np.ndarray, row_of: np.ndarray, transient: np.ndarray
 ) -> np.ndarray:
     """For each participant. An anchor and an edge's ends always do, and a label's entity does not."""
-    joins = ~transient | (kinds != Kind.INTERACTION)[row_of]
+    is_end = (kinds != Kind.INTERACTION)[row_of] & (np.arange(len(row_of)) - offsets[row_of] < 2)
+    joins = ~transient | is_end
     joins[offsets[:-1]] = kinds != Kind.LABEL
     return joins
 
@@ -201,7 +202,7 @@ def _canonical_order(offsets: np.ndarray, digests: np.ndarray) -> np.ndarray:
 def settle(state: State, admitted: Admitted) -> None:
     """Notes in the entity table what the rows did, now that the walk has found which were possible."""
     rows = admitted.rows
-    state.note_new_pairs()
+    state.pairs.note_new_rows()
     rows.applied[rows.kind != Kind.LABEL] = admitted.events.possible
     # An entity that is not in the graph may still have a label, which its deletion must not leave behind.
     rows.applied[rows.kind == Kind.DELETE_NODE] = True

@@ -20,16 +20,23 @@ def compact(state: State, kept_entities: np.ndarray, kept_pairs: np.ndarray) -> 
     lower_degree(state, STREAM, np.count_nonzero(state.alive() & ~kept_nodes))
     lower_degree(state, ORIGIN, np.count_nonzero(state.live_edges() & ~kept_pairs))
 
+    holders = state.details["entity"]
+    kept_details = kept_entities[holders] & (state.entities["detail"][holders] == np.arange(len(holders)))
+    kept_tallies = (state.tallies["voters"] > 0) & kept_nodes[state.tallies["ends"]].all(axis=1)
+    kept_tallies[0] = True
+
     state.names.keep(kept_entities)
     state.relations.keep(kept_relations)
     state.pairs.keep(kept_pairs)
-    numbers = {"entities": state.entities.keep(kept_entities)}
+    state.tallies.keep(kept_tallies)
+    numbers = {"entities": state.entities.keep(kept_entities), "details": state.details.keep(kept_details)}
     changes_graph = not (kept_nodes.all() and kept_pairs.all() and kept_relations.all())
     if changes_graph:
         numbers["nodes"] = state.nodes.keep(kept_nodes)
         numbers["relations"] = np.cumsum(kept_relations) - 1
     for table in state.tables.values():
         table.renumber(numbers)
+    state.tallies.reindex()
     if changes_graph:
         relink(state)
     state.begin_epoch()
@@ -42,7 +49,7 @@ def lower_degree(state: State, nodes: int | np.ndarray, amounts: np.integer | np
 
 def relink(state: State) -> None:
     """Makes the pairs' index and chains again, and closes the gaps in rings."""
-    state.index_pairs()
+    state.pairs.reindex()
     state.nodes["first_link"][:] = 0
     state.pairs["next_link"][:] = 0
     _relink(state.graph, state.nodes.size)

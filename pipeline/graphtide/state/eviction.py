@@ -5,16 +5,21 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from graphtide.config.event_members import with_event_members
+from graphtide.config.options import Capacity
+from graphtide.config.spans import seconds
 from graphtide.features.counters import EVENTS
 from graphtide.features.graph import FIRST_ENTITY, STRANGER
 from graphtide.state.admission import PAIRS_A_PARTNER
 from graphtide.state.compaction import compact
+from graphtide.state.labels import stored_targets
 from graphtide.state.state import State
 from graphtide.tables.records import LATEST, TOTAL
 from graphtide_schemas.errors import GraphtideError
-from graphtide_schemas.kinds import Kind
+from graphtide_schemas.kinds import MICROSECONDS, Kind
 
 KEPT_SHARE = 7 / 8
+NO_CAP = Capacity(entities=2**31, pairs=2**31, transients=2**31, label_horizon=2**40)
 _CROWDED_SHARE = 63 / 64
 _MOST_UNCHECKED = 65_536  # participants
 _ROWS_AN_EVENT = 4  # in a piece, at most: the others are labels
@@ -32,6 +37,7 @@ def pieces(state: State, batch: pa.RecordBatch, events: int, farewell: Farewell)
 
     The caps are enforced after the row that could first have passed one, wherever batches happen to end.
     """
+    batch = with_event_members(batch, state.layout.transient)
     participants = batch["participants"].offsets.to_numpy().astype(np.int64)
     events_until = np.cumsum(batch["kind"].to_numpy() != Kind.LABEL) if len(batch) > events else None
     first = 0
@@ -53,11 +59,21 @@ def spend(state: State, participants: int, farewell: Farewell) -> None:
         return
     caps = _caps(state)
     crowded = {name for name, count in _counts(state).items() if count > _CROWDED_SHARE * caps[name]}
-    if crowded:
+    if crowded or _unlabelled_for(state, 1 / KEPT_SHARE).any():
         _evict(state, crowded, farewell)
     room = {name: caps[name] - count for name, count in _counts(state).items()}
     room["pairs"] //= PAIRS_A_PARTNER
     state.count("until_check", max(min(*room.values(), _MOST_UNCHECKED), 1) - state.total("until_check"))
+
+
+def _unlabelled_for(state: State, horizons: float) -> np.ndarray:
+    """Marks the transient entities that have awaited a label for that many times `label_horizon`."""
+    entities = state.entities
+    if entities.size == state.nodes.size:
+        return np.zeros(entities.size, bool)
+    since = state.clock.now - horizons * seconds(state.capacity.label_horizon) * MICROSECONDS
+    is_old = (entities["touched"] < since) & entities["known"] & (entities["node"] == STRANGER)
+    return is_old & ~entities["label_text"].any(axis=1) if stored_targets(state) else is_old
 
 
 def _caps(state: State) -> dict[str, int]:
@@ -73,7 +89,7 @@ def _counts(state: State) -> dict[str, int]:
 
 
 def _evict(state: State, crowded: set[str], farewell: Farewell) -> None:
-    """Drops what was deleted, then expires the idlest of each crowded sort down to KEPT_SHARE of its cap."""
+    """Drops what was deleted or is past the horizon, and each crowded sort's idlest, down to KEPT_SHARE."""
 
     def most_recent(sort: str, present: np.ndarray, pinned: np.ndarray, times: np.ndarray) -> np.ndarray:
         kept = keep_latest(present, pinned, times, sort, _caps(state)[sort]) if sort in crowded else present
@@ -88,7 +104,8 @@ def _evict(state: State, crowded: set[str], farewell: Farewell) -> None:
     pinned = np.zeros(entities.size, bool)
     pinned[state.nodes["entity"][ends[live]]] = True
     kept = most_recent("entities", entities["known"] & lasts, pinned, entities["touched"])
-    kept |= most_recent("transients", entities["known"] & ~lasts, np.zeros_like(pinned), entities["touched"])
+    awaited = entities["known"] & ~lasts & ~_unlabelled_for(state, 1)
+    kept |= most_recent("transients", awaited, np.zeros_like(pinned), entities["touched"])
     kept[:FIRST_ENTITY] = True
 
     remembered = state.pairs["history"][:, LATEST, EVENTS + TOTAL] > 0

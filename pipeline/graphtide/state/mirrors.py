@@ -74,7 +74,7 @@ class Outbox:
 
 def mirrored(state: State, prefix: str) -> Iterator[tuple[str, Column]]:
     """The table and column of all that one kind of summary carries. The graph's columns have no prefix."""
-    for table in ("entities", "nodes"):
+    for table in ("details", "nodes"):
         for column in state.tables[table].columns.values():
             if column.merge != "never" and column.name.rpartition(".")[0] == prefix:
                 yield table, column
@@ -85,9 +85,14 @@ def key_of(table: str, column: Column) -> str:
     return f"{table}.{column.signature}"
 
 
+def _rows_of(state: State, nodes: np.ndarray) -> dict[str, np.ndarray]:
+    entities = state.nodes["entity"][nodes]
+    return {"nodes": nodes, "entities": entities, "details": state.entities["detail"][entities]}
+
+
 def summarise(state: State, nodes: np.ndarray, prefix: str) -> Arrays:
     """The mirrored columns of these nodes, with times as their producers would state them."""
-    rows = {"nodes": nodes, "entities": state.nodes["entity"][nodes]}
+    rows = _rows_of(state, nodes)
     arrays = {"format": np.array([FORMAT])}
     for table, column in mirrored(state, prefix):
         values = _latest(state, table, column)[rows[table]]
@@ -99,15 +104,15 @@ def summarise(state: State, nodes: np.ndarray, prefix: str) -> Arrays:
 
 def overwrite(state: State, nodes: np.ndarray, arrays: Arrays, taken: np.ndarray, prefix: str) -> None:
     """Copies the `taken` entries of a summary, which are about `nodes`, into the columns that merge so."""
-    rows = {"nodes": nodes, "entities": state.nodes["entity"][nodes]}
+    rows = _rows_of(state, nodes)
     for table, column in mirrored(state, prefix):
         if column.merge == "copy" and (values := arrays.get(key_of(table, column))) is not None:
             values = values[taken]
             if column.is_time:
                 values = np.where(values, state.clock.within_reach(values), 0)
             _latest(state, table, column)[rows[table]] = values
-    state.nodes[UNSAVED][nodes] = True
-    state.entities[UNSAVED][rows["entities"]] = True
+    for table, changed in rows.items():
+        state.tables[table][UNSAVED][changed] = True
     state.entities["known"][rows["entities"]] = True
     touched = np.maximum(state.nodes["times"][nodes, LATEST], state.clock.now) | 1
     state.entities["touched"][rows["entities"]] = touched

@@ -21,7 +21,10 @@ _OWN_BUSINESS = ("node", "entity", "ends", "relation")  # the whole has set thes
 
 
 def join(whole: State, parts: Sequence[State]) -> None:
-    """Fills an empty state with each entity and pair as its owner has it, or else as some mirror does."""
+    """Fills an empty state with each entity and pair as its owner has it, or else as some mirror does.
+
+    Tallies stay empty, for beliefs to count again.
+    """
     for part in parts:
         labels.add_targets(whole, list(labels.stored_targets(part)))
         for name, table in part.tables.items():
@@ -58,14 +61,17 @@ def _enter(whole: State, part: State) -> dict[str, np.ndarray]:
     nodes = whole.entities["node"][entities[part.nodes["entity"]]]
     relations = whole.relations.intern(part.relations.column)
     pairs = np.empty(part.pairs.size, np.int64)
-    whole.reserve_pairs(len(pairs))
-    intern_pairs(whole.pair_index, nodes[part.pairs["ends"]], relations[part.pairs["relation"]], pairs)
-    whole.note_new_pairs()
+    whole.pairs.make_room(len(pairs))
+    intern_pairs(whole.pairs.index, nodes[part.pairs["ends"]], relations[part.pairs["relation"]], pairs)
+    whole.pairs.note_new_rows()
+    details = np.append(0, whole.details.append(part.details.size - 1))
+    whole.details["entity"][details] = entities[part.details["entity"]]
     return {
         "entities": entities,
         "nodes": nodes,
         "relations": relations,
         "pairs": pairs,
+        "details": details,
         "stream": np.array([0]),
     }
 
@@ -83,6 +89,7 @@ def _held_and_owned(part: State, leads: bool) -> dict[str, tuple[np.ndarray, np.
         "entities": (held, owned),
         "nodes": (held[entity], owned[entity]),
         "pairs": (np.ones(part.pairs.size, bool), owned[entity[deciding]]),
+        "details": (np.arange(part.details.size) > 0, owned[part.details["entity"]]),
         "stream": (np.array([leads]), np.array([leads])),
     }
 

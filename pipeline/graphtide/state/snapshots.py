@@ -8,7 +8,6 @@ from contextlib import contextmanager
 import numpy as np
 
 from graphtide.state.state import State
-from graphtide.tables import pairs
 from graphtide.tables.columns import UNSAVED, Arrays, Column, Table
 from graphtide.tables.names import Vocabulary, read_names
 from graphtide.tables.replica import Replica
@@ -44,12 +43,13 @@ def load(state: State, arrays: Arrays) -> None:
     state.relations = Vocabulary(read_names("relations", arrays))
     for name, descriptions in json.loads(arrays["columns"].tobytes()).items():
         columns = [Column.described_by(each) for each in descriptions]
-        table = Table(columns, len(arrays[f"{name}.{columns[0].name}"]))
+        table = type(state.tables[name])(columns, len(arrays[f"{name}.{columns[0].name}"]))
         for column in columns:
             table[column.name][:] = arrays[f"{name}.{column.name}"]
         setattr(state, name, table)
     state.take_over(state.reader)
-    state.index_pairs()
+    state.pairs.reindex()
+    state.tallies.reindex()
     state.begin_epoch()
 
 
@@ -106,8 +106,8 @@ def borrowed(state: State) -> Iterator[None]:
 
 
 def _rewind(state: State, replica: Replica, names: Arrays) -> None:
-    state.note_new_pairs()
-    pairs.truncate(state.pair_index, replica.tables["pairs"].size)
+    state.pairs.forget_from(replica.tables["pairs"].size)
+    state.tallies.forget_from(replica.tables["tallies"].size)
     state.names.truncate(len(names["names.offsets"]) - 1)
     state.relations.truncate(len(names["relations.offsets"]) - 1)
     state.stream[UNSAVED][:] = True

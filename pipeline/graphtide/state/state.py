@@ -4,6 +4,8 @@
 |----------|-------------------------------------------------|----------------------------------------|
 | entities | each name                                       | this file, `labels`, `beliefs.columns` |
 | nodes    | each entity that lasts, and so has a history    | `features.graph`, `beliefs.columns`    |
+| details  | each lasting entity, and the latest transients  | `beliefs.columns`                      |
+| tallies  | each pair or category whose events have labels  | `beliefs.columns`                      |
 | pairs    | each source, target and relation that have met  | `features.graph`                       |
 | stream   | nothing: its one row holds the clock and totals | this file, `clock`, `features.graph`   |
 
@@ -26,7 +28,7 @@ from graphtide.state.clock import Clock
 from graphtide.tables.arrow import SEPARATOR, entity_column, entity_of
 from graphtide.tables.columns import Column, Table
 from graphtide.tables.names import ABSENT, Names, Vocabulary, digests
-from graphtide.tables.pairs import PairIndex, cells_for, intern_pairs
+from graphtide.tables.pairs import ENDS, PairTable
 from graphtide.tables.records import LATEST, Records
 from graphtide.tables.replica import Replica
 from graphtide_schemas.kinds import Entity
@@ -44,12 +46,14 @@ TOTALS = (
 _ENTITY_COLUMNS = (
     Column("digest", "uint32"),  # the name's hash, which picks its owner
     Column("node", "int32", refers_to="nodes"),
+    Column("detail", "int32", refers_to="details"),
     Column("transient", "bool"),  # as the ontology said when it first came
     Column("known", "bool"),  # something has named it, and it has not been deleted since
     Column("touched", "int64", is_time=True),  # when it was last named
 )
 EVENT_COLUMN = Column("event", "uint64")  # the hash of its id
-_NODE_COLUMNS = (Column("entity", "int32", refers_to="entities"),)
+_ENTITY = Column("entity", "int32", refers_to="entities")
+_TALLY_COLUMNS = (ENDS, Column("relation", "int32"), Column("voters", "int32"))
 _STREAM_COLUMNS = (Column("totals", "int64", (TOTALS,)), *clock.COLUMNS, *graph.STREAM_COLUMNS)
 _RESERVED_NAMES = tuple(SEPARATOR + name for name in ("stranger", "origin", "stream"))
 
@@ -73,7 +77,9 @@ class State:
         self.relations = Vocabulary(("",))
         self.entities = Table([], FIRST_ENTITY)
         self.nodes = Table([], FIRST_ENTITY)
-        self.pairs = Table([], 1)
+        self.details = Table([_ENTITY], 1)
+        self.pairs = PairTable([])
+        self.tallies = PairTable(_TALLY_COLUMNS)
         self.stream = Table([], 1)
         self.recent_events = Table([EVENT_COLUMN])
         self.recent_alerts = Table([EVENT_COLUMN])
@@ -84,7 +90,8 @@ class State:
         self.take_over(reader)
         self.entities["node"][:] = self.nodes["entity"][:] = np.arange(FIRST_ENTITY)
         self.clock.values[:] = Clock.start(reader.layout.usual_gap).values
-        self.index_pairs()
+        self.pairs.reindex()
+        self.tallies.reindex()
 
     def take_over(self, reader: Reader) -> None:
         """Facts carry over by name. What another lineage of weights learned starts again."""
@@ -92,9 +99,7 @@ class State:
         self.declare(self.stream, _STREAM_COLUMNS)
         self.declare(self.entities, _ENTITY_COLUMNS)
         self.declare(self.pairs, graph.pair_columns(reader.layout, reader.lineage))
-        changes = self.declare(
-            self.nodes, [*_NODE_COLUMNS, *graph.node_columns(reader.layout, reader.lineage)]
-        )
+        changes = self.declare(self.nodes, [_ENTITY, *graph.node_columns(reader.layout, reader.lineage)])
         if "type" in changes:
             types = self.types_of(self.nodes["entity"][FIRST_ENTITY:])
             self.nodes["type"][FIRST_ENTITY:] = self.layout.types.of(types)
@@ -117,7 +122,9 @@ class State:
         return {
             "entities": self.entities,
             "nodes": self.nodes,
+            "details": self.details,
             "pairs": self.pairs,
+            "tallies": self.tallies,
             "stream": self.stream,
             "recent_events": self.recent_events,
             "recent_alerts": self.recent_alerts,
@@ -141,7 +148,7 @@ class State:
         return Graph(
             nodes=self.nodes.view(Records, counters=len(NODE.counters)),
             pairs=self.pairs.view(Records, counters=len(PAIR.counters)),
-            pair_index=self.pair_index,
+            pair_index=self.pairs.index,
             ring=nodes["ring"],
             entity=nodes["entity"],
             digest=self.entities.arrays["digest"],
@@ -154,24 +161,11 @@ class State:
             attends_to_deleted=self.layout.attends_to_deleted,
         )
 
-    @property
-    def pair_index(self) -> PairIndex:
-        """After a kernel has added pairs through it, call `note_new_pairs`."""
-        return PairIndex(self.pairs.arrays["ends"], self.pairs.arrays["relation"], self._cells, self._filled)
-
-    def note_new_pairs(self) -> None:
-        self.pairs.size = int(self._filled[0])
-
-    def reserve_pairs(self, more: int) -> None:
-        self.pairs.reserve(self.pairs.size + more)
-        if 2 * (self.pairs.size + more) > len(self._cells):
-            self.index_pairs(more)
-
-    def index_pairs(self, more: int = 0) -> None:
-        self._cells = cells_for(self.pairs.size + more)
-        self._filled = np.zeros(1, np.int64)
-        rows = np.empty(self.pairs.size, np.int64)
-        intern_pairs(self.pair_index, self.pairs["ends"], self.pairs["relation"], rows)
+    def add_details(self, slots: np.ndarray) -> None:
+        """Gives each of these entities a blank row of `details`."""
+        rows = self.details.append(len(slots))
+        self.details["entity"][rows] = slots
+        self.entities["detail"][slots] = rows
 
     def intern(
         self,
@@ -228,13 +222,13 @@ class State:
 
     def sizes(self) -> dict[str, int]:
         degrees = self.nodes["history"][:FIRST_ENTITY, LATEST, DEGREE]
-        held = sum(table.size * table.row_bytes for table in self.tables.values())
+        held = sum(table.nbytes for table in self.tables.values())
         return {
             "entities": int(degrees[STREAM]),
             "transients": self.entities.size - self.nodes.size,
             "pairs": self.pairs.size - 1,
             "live_edges": int(degrees[ORIGIN]),
-            "bytes": held + self.names.nbytes + self._cells.nbytes,
+            "bytes": held + self.names.nbytes,
             **{name: self.total(name) for name in TOTALS if name not in ("rows", "until_check")},
             **self.clock.counts(),
         }

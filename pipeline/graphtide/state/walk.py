@@ -102,9 +102,8 @@ def walk_through(
     return log.trimmed()
 
 
-def walk_without_embeddings(state: State, paths: Paths, admitted: Admitted) -> None:
+def walk_without_embeddings(state: State, paths: Paths, admitted: Admitted, seen: Observations) -> None:
     """Applies admitted rows for a reader that has no event model."""
-    seen = Observations.nothing(admitted.events, state.layout)
     abandon(state.graph, walk_through(state, paths, admitted, seen, Foresight(0, 0)))
 
 

@@ -112,6 +112,10 @@ class Table:
     def row_bytes(self) -> int:
         return sum(math.prod(array.shape[1:]) * array.itemsize for array in self.arrays.values())
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.row_bytes
+
     def stored(self) -> Iterator[Column]:
         return (column for column in self.columns.values() if column.is_stored)
 

@@ -14,6 +14,7 @@ ABSENT = -1
 Names: TypeAlias = pa.Array | Collection[str]
 
 _SLOT_BITS = 0xFFFFFFFF
+_MOST_LOAD = 3 / 4
 _SEED = secrets.randbits(62)  # so that no producer can choose names that collide. No result depends on it
 
 
@@ -106,8 +107,8 @@ class Vocabulary:
         offsets, text = self._known
         needed = self._count + names
         self._known = _Texts(grown(offsets, needed + 1), grown(text, offsets[self._count] + letters))
-        if 2 * needed > len(self._cells):
-            self._cells = np.zeros(1 << (2 * needed).bit_length(), np.int64)
+        if needed > _MOST_LOAD * len(self._cells):
+            self._cells = np.zeros(1 << int(needed / _MOST_LOAD).bit_length(), np.int64)
             _enter_all(self._known, self._cells, self._count, _SEED)
 
     def keep(self, kept: np.ndarray) -> None:

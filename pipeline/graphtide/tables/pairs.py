@@ -1,16 +1,15 @@
-"""A hash index from (source, target, relation) slots to rows of the table of pairs."""
+"""Tables whose rows are found by two nodes and a code, through a hash index."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphtide.compiled.kernels import kernel, mix
-from graphtide.tables.columns import Column
+from graphtide.tables.columns import Column, Table
 
-PAIR_KEYS = (
-    Column("ends", "int32", (("source", "target"),), refers_to="nodes"),
-    Column("relation", "int32", refers_to="relations"),
-)
+ENDS = Column("ends", "int32", (("source", "target"),), refers_to="nodes")
+PAIR_KEYS = (ENDS, Column("relation", "int32", refers_to="relations"))
 _ROW_BITS = 0xFFFFFFFF
 
 
@@ -21,9 +20,43 @@ class PairIndex(NamedTuple):
     filled: np.ndarray  # [1]: how many rows are taken
 
 
-def cells_for(pairs: int) -> np.ndarray:
-    """Empty cells, enough for this many pairs."""
-    return np.zeros(1 << int(2 * pairs + 16).bit_length(), np.int64)
+class PairTable(Table):
+    """Its columns include `ends` and `relation`. Row 0 has zeros for both, and is always blank."""
+
+    def __init__(self, columns: Iterable[Column], size: int = 1) -> None:
+        super().__init__(columns, size)
+        self._cells = np.zeros(0, np.int64)
+        self._filled = np.zeros(1, np.int64)
+
+    @property
+    def index(self) -> PairIndex:
+        """After a kernel has added rows through it, call `note_new_rows`."""
+        return PairIndex(self.arrays["ends"], self.arrays["relation"], self._cells, self._filled)
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + self._cells.nbytes
+
+    def note_new_rows(self) -> None:
+        self.size = int(self._filled[0])
+
+    def make_room(self, more: int) -> None:
+        self.reserve(self.size + more)
+        if 2 * (self.size + more) > len(self._cells):
+            self.reindex(more)
+
+    def reindex(self, more: int = 0) -> None:
+        """Call it once the keys have been filled in or changed by any other way."""
+        self._cells = np.zeros(1 << int(2 * (self.size + more) + 16).bit_length(), np.int64)
+        self._filled = np.zeros(1, np.int64)
+        self._views = {}
+        intern_pairs(self.index, self["ends"], self["relation"], np.empty(self.size, np.int64))
+
+    def forget_from(self, row: int) -> None:
+        """Takes back the rows that were added last, even by a kernel that failed."""
+        self.note_new_rows()
+        _unindex(self.index, row)
+        self.truncate(row)
 
 
 @kernel
@@ -73,7 +106,7 @@ def intern_pairs(index: PairIndex, ends: np.ndarray, relation: np.ndarray, rows:
 
 
 @kernel
-def truncate(index: PairIndex, count: int) -> None:
+def _unindex(index: PairIndex, count: int) -> None:
     """Forgets the pairs from row `count` on, the latest first, so that no search is cut short."""
     for row in range(index.filled[0] - 1, count - 1, -1):
         cell, _ = _locate(index, index.ends[row, 0], index.ends[row, 1], index.relation[row])

@@ -8,7 +8,7 @@ from graphtide.beliefs.model import BeliefModel
 from graphtide.config.ontology import Ontology
 from graphtide.events.inputs import CALENDAR
 from graphtide.events.network import Network
-from graphtide.features.attributes import SPARE_COLUMNS, Encoding
+from graphtide.features.attributes import SPARE_COLUMNS
 from graphtide.features.layout import Layout
 from graphtide.features.readings import MARK_BLOCKS
 from graphtide.model import Model
@@ -61,7 +61,9 @@ def lacks_something(beliefs: BeliefModel | None, ontology: Ontology, rows: pa.Re
     """Whether the ontology has a target or class, or the rows an attribute, that the beliefs have not."""
     if beliefs is None:
         return bool(ontology.targets)
-    encoding = beliefs.layout.encoding or Encoding()
+    encoding = beliefs.layout.encoding
+    if encoding is None:  # they have seen no row at all
+        return True
     extended = encoding.extended(without_labels(rows)["attributes"], _LEAST_VALUES)
     return beliefs.layout.ontology.targets != ontology.targets or extended.width > encoding.width
 

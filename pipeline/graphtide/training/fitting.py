@@ -76,17 +76,6 @@ def train(
     if not len(training):
         raise TrainingError("there are no events to learn from")
 
-    beliefs = None
-    if start is None or start.beliefs is not None:
-        beliefs = train_beliefs(
-            events,
-            ontology,
-            preset=settings.preset,
-            seed=settings.seed,
-            effort=settings.effort,
-            progress=report,
-            start=start.beliefs if start else None,
-        )
     network = _starting_network(events, first, training, ontology, settings, start)
     # There is no use in collecting more examples than the steps will take.
     limit = min(most_examples(len(window)), planned_steps(len(window), settings.effort) * BATCH)
@@ -113,6 +102,19 @@ def train(
     calibrate(network.cpu(), lesson, random)
     blend_forecasts(network, lesson)
     fit_screening(network, lesson)
+    network.eval().requires_grad_(False)
+    beliefs = None
+    if start is None or start.beliefs is not None:
+        beliefs = train_beliefs(
+            events,
+            ontology,
+            preset=settings.preset,
+            seed=settings.seed,
+            effort=settings.effort,
+            progress=report,
+            start=start.beliefs if start else None,
+            network=network,
+        )
     return Model(network, ontology, curve + (beliefs.learning_curve if beliefs else []), beliefs)
 
 
@@ -127,7 +129,9 @@ def held_out_loss(
     with borrowed(start.state):
         lesson = collect(network, start.state, without_labels(events), 0, np.random.default_rng(seed))
     of_events = mean_losses(network, network.embedder(lesson.inputs), lesson, lesson.validation)
-    of_labels = belief_loss(start.beliefs.model, start.beliefs, events, targets) if start.beliefs else None
+    of_labels = (
+        belief_loss(start.beliefs.model, start.beliefs, events, targets, network) if start.beliefs else None
+    )
     return sum(of_events.values()) + (of_labels or 0.0)
 
 

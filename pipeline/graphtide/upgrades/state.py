@@ -22,7 +22,8 @@ from graphtide.tables.records import LATEST
 from graphtide.upgrades.names import NODE_HISTORY, PAIR_HISTORY
 
 _ROW_BITS = 0xFFFFFFFF  # of a link, whose high bits were its counterpart's life
-_OF_ENTITIES = ("type", "updated", "attributes", "labelled", "labels", "met", "intrinsic", "extrinsic")
+_OF_ENTITIES = ("type", "labelled", "labels", "met")
+_OF_DETAILS = ("updated", "attributes", "intrinsic", "extrinsic")
 _OF_NODES = (
     *("life", "born", "clock", "activity", "profile", "counts", "degree", "link_times", "link_weights"),
     *("meetings", "recent_marks", "recent_moves", "mirrors", "summarised"),
@@ -57,7 +58,7 @@ def _load_graph(state: State, arrays: Arrays) -> None:
         table["history"][:] = _history(table.columns["history"], fields, arrays[f"{name}.history"])
         for column in ("times", "marks", "embedding", *own):
             table[column][:] = arrays[f"{name}.{column}"]
-    state.index_pairs()
+    state.pairs.reindex()
 
     times = state.nodes["times"][FIRST_ENTITY:, LATEST]
     state.entities["known"][:] = state.alive()
@@ -95,6 +96,9 @@ def _load_beliefs(state: State, arrays: Arrays, layout: BeliefLayout) -> None:
         links = old(f"{name}.links")
         table[PREFIX + "links"][places] = np.append(rows, 0)[np.where(links, links & _ROW_BITS, -1)]
         table[PREFIX + "link_lives"][places] = links >> 32
+    state.add_details(slots)
+    for column in _OF_DETAILS:
+        state.details[PREFIX + column][entities["detail"][slots]] = old(f"entities.{column}")
     from_one = np.append(0, slots)
     times, seats, partners = np.moveaxis(old("lasting.recent"), -1, 0)
     nodes[PREFIX + "voters"][rows] = from_one[old("lasting.voters")]
@@ -103,7 +107,7 @@ def _load_beliefs(state: State, arrays: Arrays, layout: BeliefLayout) -> None:
     nodes[PREFIX + "recent_partners"][rows] = from_one[partners]
 
     shift = state.clock.skew - int(old("timeline")[1])  # beliefs had a clock of their own
-    for table in (entities, nodes):
+    for table in (entities, nodes, state.details):
         for each in table.stored():
             if each.is_time and each.name.startswith(PREFIX) and shift:
                 table[each.name][table[each.name] != 0] += shift

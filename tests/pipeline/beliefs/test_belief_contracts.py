@@ -214,7 +214,7 @@ def test_states_follow_the_equations_one_event_at_a_time(preset):
             states[hop, crowd] = aggregator(messages, elapsed, before[hop]).detach()  # Eq. 12
         last |= dict.fromkeys(crowd, at)
     slots = engine.state.names.find(np.array([f"user\x1f{each}" for each in range(6)], object))
-    found = engine.view.entities.extrinsic[slots, :, model.rules.lane[seat]]
+    found = engine.view.learned_states(slots)[1][:, :, model.rules.lane[seat]]
     np.testing.assert_allclose(found, states.transpose(0, 1), rtol=1e-4, atol=1e-5)
 
 
@@ -224,9 +224,9 @@ def test_the_engine_carries_beliefs_through_files_and_snapshots(model):
     engine = Engine(whole)
     engine.replay(EVENTS[:200])
     engine = Engine.restore(whole, engine.snapshot())
-    assert engine.process(EVENTS[200:])["beliefs"].equals(
-        engine_after(model, RECORDS[:200]).process(EVENTS[200:])
-    )
+    alone = BeliefEngine(model, network=plain.network)
+    alone.replay(EVENTS[:200])
+    assert engine.process(EVENTS[200:])["beliefs"].equals(alone.process(EVENTS[200:]))
     assert engine.answer(Query(Question.BELIEF, (user(0),))).model_version == whole.version
 
 

@@ -43,12 +43,15 @@ def team(name, value, time=10):
 
 @pytest.mark.parametrize("other", ["bob", "cat"])
 def test_a_new_changed_or_withdrawn_label_reaches_past_counterparts(model, other):
-    def red_after(*values):
+    def red_after(*values, under=model):
         return chance(
-            engine_after(model, [*PAST, *(team(other, each) for each in values)]), user("ann"), "red"
+            engine_after(under, [*PAST, *(team(other, each) for each in values)]), user("ann"), "red"
         )
 
-    assert red_after("red") > red_after() > red_after("blue")
+    # Scrambled weights may push either way.
+    plain = untrained(ONTOLOGY)
+    assert red_after("red", under=plain) > red_after(under=plain) > red_after("blue", under=plain)
+    assert len({red_after("red"), red_after(), red_after("blue")}) == 3
     assert red_after("red", "blue") == pytest.approx(red_after("blue"), abs=1e-6)
     assert red_after("red", None) == pytest.approx(red_after(), abs=1e-6)
 

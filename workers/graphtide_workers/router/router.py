@@ -174,7 +174,7 @@ class Router:
             silent = already_predicted(some, self._number, deployment.earlier)
             silent |= some["history"].fill_null(False).to_numpy(zero_copy_only=False)
             some = some.append_column("silent", pa.array(silent)).select(ROWS.names)
-            some = deployment.ontology.anchor_first(some)
+            some = deployment.ontology.arranged(some)
             dealt.append(deal(some, deployment.shards))
             kept.append(some)
 
