@@ -57,7 +57,7 @@ class Details(NamedTuple):
 class Tallies(NamedTuple):
     """See `tallies`."""
 
-    index: PairIndex
+    keys: PairIndex
     unsaved: np.ndarray
     voters: np.ndarray  # how many
     clock: np.ndarray  # its latest voter's time, to which `counts` are decayed

@@ -116,7 +116,7 @@ def _money_passed_on(transfers: Transfers, transfer: Transfer) -> tuple[Any, Any
             if likeness > best:
                 best = likeness
                 chain = likeness * (1 + transfers.transfer_chains[sender, _IN, rank])
-                origin = np.int64(transfers.transfer_origins[sender, _IN, rank])
+                origin = int(transfers.transfer_origins[sender, _IN, rank])
     return best, chain, origin if best > 0.5 else sender
 
 

@@ -116,7 +116,7 @@ class BeliefView:
             scratch=self._scratch,
             turns=turns,
         )
-        tallies = state.tallies.view(Tallies, PREFIX, index=state.tallies.index)
+        tallies = state.tallies.view(Tallies, PREFIX, keys=state.tallies.index)
         tables = Tables(
             self.entities, self.lasting, self.details, tallies, state.nodes.view(Transfers, PREFIX)
         )

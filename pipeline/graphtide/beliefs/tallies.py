@@ -35,15 +35,13 @@ def _key(rules: Rules, entities: Entities, slot: int, which: int) -> tuple[Any, 
 
 @inner
 def cast(rules: Rules, entities: Entities, tallies: Tallies, slot: int, sign: int) -> None:
-    """Casts or takes back the votes of a labelled transient entity. For any other it does nothing."""
-    if not (entities.transient[slot] and entities.labelled[slot] and entities.met[slot]):
-        return
+    """Casts or takes back the votes of a labelled transient entity."""
     time = entities.met[slot]
     for which in range(rules.tallies):
         first, second, code = _key(rules, entities, slot, which)
         if not first and not code:
             continue
-        row = intern_pair(tallies.index, first, second, code)
+        row = intern_pair(tallies.keys, first, second, code)
         counts = tallies.counts[row]
         if not tallies.voters[row]:
             counts.fill(0)
@@ -70,14 +68,14 @@ def read_tally(
 ) -> None:
     """Fills zeroed `counts` with one of a transient entity's tallies, less its own vote and `hidden`'s."""
     key = _key(rules, entities, slot, which)
-    row = find_pair(tallies.index, key[0], key[1], key[2])
+    row = find_pair(tallies.keys, key[0], key[1], key[2])
     if not tallies.voters[row]:
         return
     for channel in range(counts.shape[0]):
         for column in range(counts.shape[1]):
             counts[channel, column] = tallies.counts[row, channel, column]
     for voter in (slot, hidden):
-        if voter != NONE and entities.transient[voter] and entities.labelled[voter] and entities.met[voter]:
+        if voter != NONE and entities.transient[voter] and entities.labelled[voter]:
             for theirs in range(rules.tallies):
                 if _key(rules, entities, voter, theirs) == key:
                     age = tallies.clock[row] - entities.met[voter]

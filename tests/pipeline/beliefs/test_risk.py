@@ -78,9 +78,9 @@ def test_a_shop_gets_the_risk_of_its_next_payment(payments):
         if cause.name == "labelled verdict = fraud" and shop not in ending
     ]
     assert len(toward_fraud) > 100 and max(toward_fraud) > 0.2 and min(toward_fraud) > -0.12
-    # No shop is safer for its fraud than it would be had all its payments been genuine.
+    # Together, fraud labels lower no shop's risk, whether or not its breach is ending.
     engine.replay(
-        to_batch([replace(each, value="genuine") for each in past if getattr(each, "value", "") == "fraud"])
+        to_batch([replace(each, value=None) for each in past if getattr(each, "value", "") == "fraud"])
     )
     assert min(risk - chance(engine, Entity("shop", shop), "fraud") for shop, risk in risks.items()) > -0.05
 

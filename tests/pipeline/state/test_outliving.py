@@ -65,13 +65,13 @@ def test_another_model_keeps_the_facts_in_its_own_units_and_starts_its_learned_c
         size = model().design.layout.encoding.column_names.index("size:number[0]")
         for name, column in (
             ("nodes.marks", np.s_[:, :, :, 0, size]),
-            ("entities.beliefs.attributes", np.s_[...]),
+            ("details.beliefs.attributes", np.s_[...]),
             ("nodes.beliefs.activity", np.s_[:, 1, :11]),
             ("nodes.beliefs.counts", np.s_[...]),
         ):
             assert expected[name][column].any()
             np.testing.assert_allclose(found[name][column], expected[name][column], atol=1e-3, err_msg=name)
-        assert not found["nodes.embedding"].any() and not found["entities.beliefs.extrinsic"].any()
+        assert not found["nodes.embedding"].any() and not found["details.beliefs.extrinsic"].any()
         assert_counts_are_votes(taken.beliefs.view)
 
 
