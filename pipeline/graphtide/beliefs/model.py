@@ -152,7 +152,7 @@ class BeliefModel(nn.Module):
         self.estimators = []
         for head in layout.heads:
             evidence = evidence_columns(rules, head.target)[:, : None if full else 0].copy()
-            trees = readings > 0 and readout is Layered and not head.derived
+            trees = readings > 0 and readout is Layered
             context = context_width(layout.reads) * layout.ontology.is_transient(layout.types[head.type])
             self.estimators.append(Estimator(readout, states, readings, context, evidence, trees))
         self.heads = nn.ModuleList(self.estimators)

@@ -73,7 +73,9 @@ class Trees(nn.Module):
         self.register_buffer("leaves", torch.zeros(trees, _LEAVES, outputs))
 
     def _load_from_state_dict(self, stored: Any, prefix: str, *arguments: Any) -> None:
-        self._clear(len(stored[f"{prefix}leaves"]), self.leaves.shape[2])
+        self._clear(len(stored.get(f"{prefix}leaves", ())), self.leaves.shape[2])
+        for name, empty in self.named_buffers():
+            stored.setdefault(prefix + name, empty)  # a head that was stored without trees
         super()._load_from_state_dict(stored, prefix, *arguments)
 
     def forward(self, readings: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ def evaluate_beliefs(
     budget: float | None = None,
     model: BeliefModel | None = None,
     network: Network | None = None,
+    baselines: bool = True,
     test_from: int | None = None,
     label_order: np.ndarray | None = None,
     preset: str = "full",
@@ -49,7 +50,7 @@ def evaluate_beliefs(
     trained_before = cache(
         lambda cut, preset=preset: train(stream.batch[:cut], preset=preset, network=network)
     )
-    protocol = RiskProtocol(test_from, budget, model, network)
+    protocol = RiskProtocol(test_from, budget, model, network, baselines)
     for labels in labelled:
         is_event = ontology.is_transient(labels.target.entity)
         if (label_delay or (is_event and stream.comes_late(labels))) and len(labels.target.classes) == 2:

@@ -35,6 +35,7 @@ class RiskProtocol(NamedTuple):
     budget: float | None  # how many a team can review a day
     model: BeliefModel | None  # to measure in place of a newly trained one
     network: Network | None
+    baselines: bool
 
 
 def as_it_happens(
@@ -69,13 +70,13 @@ def as_it_happens(
     report(_STAGE, 0, 3)
     everyone = risks_under(protocol.model or train(cut))
     report(_STAGE, 1, 3)
-    rivals = {
-        "label propagation": _share_nearby(stream, labels, rare, first_row[entities]),
-        "intrinsic only": risks_under(train(cut, preset="intrinsic"))[entities],
-    }
-    report(_STAGE, 2, 3)
-    if (by_trees := _by_window_features(stream, labels, rare, first_row, cut, tested)) is not None:
-        rivals["window features and trees"] = by_trees
+    rivals = {}
+    if protocol.baselines:
+        rivals["label propagation"] = _share_nearby(stream, labels, rare, first_row[entities])
+        rivals["intrinsic only"] = risks_under(train(cut, preset="intrinsic"))[entities]
+        report(_STAGE, 2, 3)
+        if (by_trees := _by_window_features(stream, labels, rare, first_row, cut, tested)) is not None:
+            rivals["window features and trees"] = by_trees
     report(_STAGE, 3, 3)
 
     risks = everyone[entities]

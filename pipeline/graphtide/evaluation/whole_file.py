@@ -54,6 +54,7 @@ def evaluate(
     label_delay: float = 0,
     budget: float | None = None,
     model: Model | None = None,
+    baselines: bool = True,
     progress: Report | None = None,
 ) -> Evaluation:
     """Trains, then takes those of `measures` that apply. `truth` is in the order of the file's own rows.
@@ -85,6 +86,7 @@ def evaluate(
             budget=budget,
             model=model.beliefs if model else None,
             network=event_model().network if events.ontology.labels_events else None,
+            baselines=baselines,
             test_from=start_of_test(events.times[rows], test_from),
             label_order=events.label_positions,
             preset=settings.preset,
@@ -100,6 +102,7 @@ def evaluate(
             test_from=test_from,
             every=every,
             truth=truth,
+            baselines=baselines,
             progress=progress,
         )
     evaluation.add(*beliefs)
