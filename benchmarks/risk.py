@@ -1,4 +1,4 @@
-"""Risk beside window features with boosted trees, the patterns of laundering, and learning from late labels."""
+"""Risk beside window features and trees, the patterns of laundering, and learning from late labels."""
 
 import statistics
 from datetime import UTC, datetime

@@ -134,9 +134,10 @@ class Factors:
             usual[0] = 1  # the commonest
         elif field.sort == "boolean":
             usual[0] = round(float(self._usual[span.start]))
+        given &= (readings[:, span] != usual).any(axis=1)
         readings[given, span] = usual
         if (number := self._number(span)) is not None:
-            readings[:, [self._deviation_column(block, number) for block in self._blocks]] = 0
+            readings[np.ix_(given, [self._deviation_column(block, number) for block in self._blocks])] = 0
             for block in self._blocks:
                 columns = block.first + self._marks_of(number)
                 readings[np.ix_(given, columns)] = self._usual[columns]

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from graphtide.beliefs import BeliefEngine, train_beliefs, untrained
 from graphtide.beliefs.training import _Training, belief_loss
 from graphtide.config.options import Shard
 from graphtide.evaluation.beliefs import evaluate_beliefs
+from graphtide.simulate import cybersecurity, disease
 from graphtide.state.ownership import owners
 from graphtide_schemas.codec import to_batch
 from graphtide_schemas.kinds import MICROSECONDS, Entity, Kind
@@ -98,6 +100,25 @@ def test_a_risk_is_the_rare_class_and_its_first_reason_is_the_planted_cause(paym
     breached = [each["reasons"][0] for each in caught if amounts[each["id"]] <= 200]
     assert len(large) > 20 and np.mean([reason.startswith("amount") for reason in large]) > 0.8
     assert len(breached) > 20 and np.mean(["fraud label" in reason for reason in breached]) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("world", "events", "risky", "cause"),
+    [
+        (cybersecurity, 20_000, "phishing", "this domain|urgent is true"),
+        (disease, 6000, "infected", "each object"),
+    ],
+)
+def test_in_the_simulated_worlds_the_first_reason_is_what_was_planted(world, events, risky, cause):
+    world, cut = world(seed=3, events=events), events * 7 // 10
+    engine = BeliefEngine(train_beliefs(world.events[:cut], world.ontology, **QUICK))
+    engine.replay(world.events[:cut])
+    firsts = [
+        each["reasons"][0]
+        for each in engine.process(world.events[cut:]).flatten().to_pylist()
+        if each["reasons"] and world.classes.get(Entity(each["type"], each["id"])) == risky
+    ]
+    assert len(firsts) > 20 and np.mean([bool(re.search(cause, each)) for each in firsts]) >= 0.8
 
 
 def test_reasons_give_the_true_counts_and_ratios(payments):
