@@ -49,5 +49,5 @@ install: .venv/.installed
 	touch $@
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("graphtide needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("graphtide needs Python 3.11 to 3.14. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv

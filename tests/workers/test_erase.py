@@ -11,6 +11,7 @@ import sqlalchemy as sql
 from typer.testing import CliRunner
 
 from graphtide import Publisher
+from graphtide.client.connection import Topic, create_topics
 from graphtide.client.dead_letters import read_dead_letters
 from graphtide.config.options import Shard
 from graphtide.config.settings import Settings
@@ -31,6 +32,7 @@ from graphtide_workers.operations import erase as operation
 from graphtide_workers.runtime.process import variables_for
 from graphtide_workers.shard.state import Output, ShardState
 from graphtide_workers.trainer.agent import TrainerAgent
+from tests.support.topics import read_messages, write_values
 from tests.support.waiting import wait_until
 from tests.support.workers import (
     assert_equals_clean_replay,
@@ -251,3 +253,38 @@ def test_postgresql_keeps_no_deleted_snapshot_in_its_tables(postgres):
     store.purge(1)
     assert in_files() == [BOB]
     store.database.close()
+
+
+def test_an_erased_entitys_records_in_a_source_are_passed_over_and_stay_there(broker, prefix, tmp_path):
+    def pay(event_id, card, paid_at):
+        record = {"id": event_id, "card": card, "shop": "s1", "paid_at": paid_at}
+        write_values(settings, topic, [json.dumps(record).encode()], partition=1)
+
+    def serve():
+        with running(settings) as worker:
+            drain(worker)
+
+    topic = f"{prefix}-payments"
+    card = Entity("node", ANN.id)
+    columns = {"time": "paid_at", "source": "card", "target": "shop", "event_id": "id"}
+    settings = worker_settings(broker, prefix, tmp_path, sources=[{"topic": topic, "columns": columns}])
+    store = Store(settings)
+    create_topics(settings, [Topic(topic, 2)])
+    pay("routed", card.id, "2026-01-01T00:00:00Z")
+    serve()
+    assert traces(store, [card]) == [card]
+
+    pay("waiting, and dated ahead", card.id, "2999-01-01T00:00:00Z")
+    outcome = operation.erase(settings, [card])
+    assert outcome.found == 1 and topic in outcome.kept_until
+    pay("backdated", card.id, "2026-01-02T00:00:00Z")
+    pay("another's", "c2", "2026-01-03T00:00:00Z")
+    serve()
+    assert traces(store, [card]) == []
+    start_generation(settings, store, None)
+    serve()
+    assert traces(store, [card]) == []
+    assert read_predictions(settings)["event_id"].to_pylist() == ["routed", "another's"]
+    letters = [(each.place, each.value) for each in read_dead_letters(settings)]
+    assert sorted(letters) == [(f"{topic}/1@1", None), (f"{topic}/1@2", None)]
+    assert len(read_messages(settings, topic)) == 4

@@ -10,6 +10,7 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerialize
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from graphtide import GraphtideError, Interaction, Publisher, Settings
+from graphtide.client.connection import Topic, create_topics
 from graphtide.client.dead_letters import read_dead_letters, replay_dead_letters
 from graphtide.client.registry import RegistryUnavailable, framing_for
 from graphtide.config.ontology import Ontology
@@ -19,10 +20,11 @@ from graphtide.sources.records import Parser, format_of
 from graphtide_schemas.codec import decode_events, encode, to_batch
 from graphtide_schemas.formats import INTERACTION, LABEL
 from graphtide_workers.runtime.children import free_port
+from tests.support.cases import alert
 from tests.support.registry import local_registry
 from tests.support.topics import read_messages, write_values
 from tests.support.waiting import wait_until
-from tests.support.workers import drain, read_predictions, running, worker_settings
+from tests.support.workers import drain, read_predictions, running, wait_for, worker_settings
 
 PARTIES = [{"role": "source", "type": "node", "id": "a"}, {"role": "target", "type": "node", "id": "b"}]
 
@@ -181,3 +183,36 @@ def test_a_sources_own_avro_is_read_in_every_version(registry):
         ("amount", 12.5),
         ("region", "north"),
     ]
+
+
+def test_a_worker_reads_an_avro_source_and_writes_its_alerts_for_confluents_deserializer(
+    broker, registry, prefix, tmp_path
+):
+    def paid(number, *more):
+        fields = [{"name": name, "type": "string"} for name in ("id", "card", "shop", *more)]
+        fields.append({"name": "paid_at", "type": {"type": "long", "logicalType": "timestamp-millis"}})
+        schema = json.dumps({"type": "record", "name": "Paid", "fields": fields})
+        payment = {"id": f"p{number}", "card": "c1", "shop": f"s{number}", "paid_at": 1000 * number}
+        return serialized(registry, schema, f"{topic}-value", **payment)
+
+    topic = f"{prefix}-payments"
+    columns = {"time": "paid_at", "source": "card", "target": "shop", "event_id": "id"}
+    settings = worker_settings(
+        broker,
+        prefix,
+        tmp_path,
+        registry={"url": registry.url},
+        sources=[{"topic": topic, "format": "avro", "columns": columns}],
+    )
+    create_topics(settings, [Topic(topic, 1)])
+    write_values(settings, topic, [paid(1), paid(2)[:-1], paid(1), paid(3, "region")])
+    write_values(settings, settings.topics.alerts, [encode(alert("c1"), framing_for(settings))])
+    with running(settings) as worker:
+        drain(worker)
+        (announced,) = wait_for(worker, lambda: read_messages(settings, settings.topics.cases), "the case")
+    served = [(each["event_id"], each["time"]) for each in read_predictions(settings).to_pylist()]
+    assert served == [("p1", 1_000_000), ("p3", 3_000_000)]
+    assert [each.place for each in read_dead_letters(settings)] == [f"{topic}/0@1"]
+    context = SerializationContext(settings.topics.cases, MessageField.VALUE)
+    case = AvroDeserializer(SchemaRegistryClient({"url": registry.url}))(announced.value(), context)
+    assert (case["entity"]["id"], len(case["alerts"])) == ("c1", 1)
