@@ -32,6 +32,7 @@ from graphtide_workers.operations import erase as operation
 from graphtide_workers.runtime.process import variables_for
 from graphtide_workers.shard.state import Output, ShardState
 from graphtide_workers.trainer.agent import TrainerAgent
+from tests.support.cases import alert
 from tests.support.topics import read_messages, write_values
 from tests.support.waiting import wait_until
 from tests.support.workers import (
@@ -91,12 +92,15 @@ def test_an_entity_is_gone_from_the_database_and_stays_out(broker, prefix, tmp_p
         arguments = ["erase", entity.id, "--type", entity.type]
         return CliRunner().invoke(build_app(), arguments, env=variables_for(settings), catch_exceptions=False)
 
+    def raise_alert(*parties):
+        entities = tuple(Participant("party", *each) for each in parties)
+        made = replace(alert(""), about=parties[0], entities=entities, reasons=(f"of {parties[-1].id}",))
+        write_values(settings, settings.topics.alerts, [encode(made)])
+
     def in_files(entities):
         return found_in(b"".join(path.read_bytes() for path in tmp_path.glob("graphtide.db*")), entities)
 
-    settings = worker_settings(
-        broker, prefix, tmp_path, shards=2, worker={"snapshot_seconds": 0.2}, cases={"min_anomaly": 0.5}
-    )
+    settings = worker_settings(broker, prefix, tmp_path, shards=2, worker={"snapshot_seconds": 0.2})
     store = Store(settings)
     everyone = [ANN, ANNS_MAIL, BOB, BOBS_MAIL]
     time = world().events["time"][300].as_py() / 1e6
@@ -107,9 +111,9 @@ def test_an_entity_is_gone_from_the_database_and_stays_out(broker, prefix, tmp_p
         drain(worker)
         follow(pipeline)
         wait_until(lambda: traces(store, everyone) == everyone, "a snapshot")
-        wait_until(
-            lambda: all(each.id in repr(store.cases.latest_alerts(999)) for each in everyone), "alerts"
-        )
+        raise_alert(ANN, ANNS_MAIL)
+        raise_alert(Entity("host", "h1"), ANN, ANNS_MAIL)
+        wait_until(lambda: len(store.cases.latest_alerts(9, ANN)) == 2, "her cases")
         assert ANN in in_files(everyone)
         printed = command(ANN)
         assert traces(store, everyone) == [BOB, BOBS_MAIL]
@@ -130,6 +134,7 @@ def test_an_entity_is_gone_from_the_database_and_stays_out(broker, prefix, tmp_p
     assert_equals_clean_replay(Pipeline.existing(settings))
 
     # With the workers stopped, after a command that was interrupted, and for an id that is unknown.
+    raise_alert(BOB, BOBS_MAIL)  # which no worker has come to
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Pipeline, "send", lambda *_: 1 / 0)
         operation.erase(settings, [BOB])
