@@ -106,13 +106,15 @@ def test_from_an_alert_to_an_entity_whose_id_is_markup(served, page):
     assert page.locator("main img, main b").count() == 0
     assert page.title() == f"user {MARKUP} · graphtide"
 
-    domain = next(entity for entity in world().classes if entity.type == "domain")
+    label = next(row for row in world().events.to_pylist() if row["relation"] == "reputation")
+    domain = Entity("domain", label["participants"][0]["id"])
     page.get_by_label("Entity type").fill(domain.type)
     page.get_by_label("Entity id").fill(domain.id)
     page.get_by_role("button").click()
     expect(page.locator("#belief")).to_contain_text("malicious")
 
     expect(page.locator("#belief h3")).to_have_text("reputation")
+    expect(page.locator("#belief .label")).to_have_text(f"Its own label: {label['attributes'][0]['text']}")
     expect(page.locator("#belief")).to_contain_text(re.compile(r"(raises|lowers) (benign|malicious) by"))
 
 

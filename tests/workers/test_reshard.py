@@ -144,9 +144,9 @@ def test_the_command_stops_the_workers_and_goes_on_when_kafka_has_dropped_everyt
         drain(worker)
 
     expire(settings, [worker.pipeline.inbox])
-    admin = AdminClient(settings.kafka.confluent_config())
-    for deleted in admin.delete_consumer_groups([worker.pipeline.named("offsets")]).values():
-        deleted.result()
+    with AdminClient(settings.kafka.confluent_config()) as admin:
+        for deleted in admin.delete_consumer_groups([worker.pipeline.named("offsets")]).values():
+            deleted.result()
     publish(settings, events.slice(400, 100))
     with pytest.raises(GraphtideError, match="graphtide reshard --allow-expired"):
         join(settings, None)

@@ -49,4 +49,5 @@ class Announcer:
         return len(changed) == _CASES_IN_A_TRANSACTION
 
     def close(self) -> None:
+        self._transactions.close()
         self._offsets.close()

@@ -75,7 +75,8 @@ class Filer:
             if place in alerts
         ]
         while len(logged) > _ALERTS_IN_A_TRANSACTION:
-            some, logged = logged[:_ALERTS_IN_A_TRANSACTION], logged[_ALERTS_IN_A_TRANSACTION:]
+            some = logged[:_ALERTS_IN_A_TRANSACTION]
+            del logged[:_ALERTS_IN_A_TRANSACTION]
             self._filing.file(some, logged[0].offset, self._topic_id)
         self._filing.file(logged, fetch.end, self._topic_id)
         return min(fetch.end, span.end)

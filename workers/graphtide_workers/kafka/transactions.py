@@ -42,6 +42,13 @@ class Transactions:
         )
         self._producer.init_transactions(PATIENCE_SECONDS)
 
+    def close(self) -> None:
+        """Frees the producer, which a failure's traceback would keep connected.
+
+        Its own `close` would wait for a broker that is down, or free it under a commit that was given up.
+        """
+        del self._producer
+
     def begin(self) -> None:
         self._producer.begin_transaction()
 
@@ -61,11 +68,12 @@ class Transactions:
         Giving up is safe: the next producer of this name fences this one before it reads the offsets.
         """
         outcome: Future[None] = Future()
+        producer = self._producer
 
         def commit() -> None:
             try:
-                self._producer.send_offsets_to_transaction(offsets, group_metadata, PATIENCE_SECONDS)
-                self._producer.commit_transaction(PATIENCE_SECONDS)
+                producer.send_offsets_to_transaction(offsets, group_metadata, PATIENCE_SECONDS)
+                producer.commit_transaction(PATIENCE_SECONDS)
                 outcome.set_result(None)
             except Exception as error:
                 outcome.set_exception(error)

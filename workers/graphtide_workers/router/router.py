@@ -96,6 +96,7 @@ class Router:
 
     def close(self, cleanly: bool) -> None:
         """All that it keeps is in its last commit."""
+        self._transactions.close()
 
     def _check_lanes(self) -> None:
         if self._pipeline.progress.deployment.source_lanes(self._number) != self._placed:

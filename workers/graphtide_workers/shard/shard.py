@@ -109,6 +109,7 @@ class ShardJob:
         return 0 if records or self._saver.is_copying else IDLE_SECONDS
 
     def close(self, cleanly: bool) -> None:
+        self._transactions.close()
         self._saver.close(self._snapshot_gradually if cleanly else None)
 
     def what_if(self, events: pa.RecordBatch) -> pa.RecordBatch:
