@@ -47,6 +47,7 @@ DATA_SETS = {
     "mail": DataSet(roles=("sender", "recipients")),
     "cards": DataSet(("customer", "terminal", "payment"), 7 * 86_400, datetime(2018, 8, 8)),
     "darpa": DataSet(test_from=0.1),
+    "logins": DataSet(("user", "from_host", "to_host"), test_from=0.66),
 }
 
 

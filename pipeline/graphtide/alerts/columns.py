@@ -66,6 +66,12 @@ COMPANY_COLUMNS = (
 )
 FIT_NOTES = ("in_force", "is_stale", "credit", "events")
 IN_FORCE, IS_STALE, CREDIT, FITTED_AT_EVENT = range(len(FIT_NOTES))
+LINE = (
+    "at_benign",  # the intercept that gives the mean benign example log odds of 0
+    "prior_weight",
+    "mean",  # of the log odds over recent events
+    "spread",
+)
 _STREAM_COLUMNS = (
     Column("alerts.began", "int64", is_time=True),
     Column("alerts.roles", "int64", (ROLES,)),
@@ -76,7 +82,7 @@ _STREAM_COLUMNS = (
     Column("alerts.fit", "float64", (FIT_NOTES,)),
     Column("alerts.fitted", "int64", is_time=True),
     Column("alerts.weights", "float32", (PROFILE,)),
-    Column("alerts.line", "float32", (("prior", "intercept"),)),
+    Column("alerts.line", "float64", (LINE,)),
     Column("alerts.leaning_entities", "uint32", (MOST_LEANINGS,)),
     Column("alerts.leanings", "float32", (MOST_LEANINGS,)),
 )

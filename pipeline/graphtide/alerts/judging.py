@@ -12,14 +12,21 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import expit, softmax
 
-from graphtide.alerts.columns import JUDGED, MOST_EXAMPLES, MOST_LEANINGS, PLAIN, PROFILE, Kept
-from graphtide.alerts.reference import BINS, EVEN, References, add, refresh
+from graphtide.alerts.columns import JUDGED, LINE, MOST_EXAMPLES, MOST_LEANINGS, PLAIN, PROFILE, Kept
+from graphtide.alerts.reference import BINS, References, Tail, add, refresh
 from graphtide.compiled.kernels import inlined, kernel
 
+JUDGED_TAIL = Tail()
+
 _WEIGHT_VARIANCES = (0.0, 0.01, 0.1, 1.0)  # of a standardised byte's weight, before any verdict
-_LEANING_VARIANCE = 1.0
+_PRIOR_LOG_ODDS = 0.7  # for each standard deviation of the score without verdicts, as if its AUC were 0.7
+_SUBJECT_DEVIATION = 2.0  # of the leaning of an entity that a judged event was about. Any other's is 1
 _INTERCEPT_VARIANCE = 4.0  # analysts judge attacks and benign events in any proportion
 _LEAST_DEVIATION = 1.0  # of a byte: one step is rounding
+_LEAST_SPREAD = 0.1
+_CLEARLY_ATTACK = math.log(10)  # odds against a benign event's, from the verdicts alone
+_LEAST_WEIGHT = 1e-4
+_AT_BENIGN, _PRIOR_WEIGHT, _MEAN, _SPREAD = range(len(LINE))
 _MOST_STEPS = 50
 _DESCRIBING_ROWS = 4096
 _KNOTS_A_DEVIATION = 16.0
@@ -27,11 +34,11 @@ _NO_ENTITY = 2**32 - 1
 
 
 class Judge(NamedTuple):
-    """The fitted model, scaled so that its log odds are standardised over the stream's recent events."""
+    """The fitted model."""
 
     fit: np.ndarray  # [FIT_NOTES]
     weights: np.ndarray  # [PROFILE]
-    line: np.ndarray  # the prior's weight, and the intercept
+    line: np.ndarray  # [LINE]
     leaning_entities: np.ndarray  # digests, ascending, then _NO_ENTITY
     leanings: np.ndarray
 
@@ -40,6 +47,7 @@ class Examples(NamedTuple):
     profile: np.ndarray
     prior: np.ndarray
     parties: np.ndarray
+    about: np.ndarray
     is_attack: np.ndarray
 
 
@@ -54,17 +62,18 @@ def leaning_of(judge: Judge, entity: int) -> float:
 
 
 @inlined
-def _log_odds(judge: Judge, profile: np.ndarray, prior: float, leaning: float) -> float:
-    total = 0.0
+def judged(judge: Judge, profile: np.ndarray, prior: float, leaning: float) -> tuple[float, float]:
+    """An event's position on the scale of the reference JUDGED, and the weight that it may have there.
+
+    What clearly resembles the judged attacks has next to none, so it stays an alert however common it is.
+    """
+    line = judge.line
+    taught = line[_AT_BENIGN] + leaning
     for byte in range(PROFILE):
-        total += judge.weights[byte] * profile[byte]
-    return total + judge.line[0] * prior + judge.line[1] + leaning
-
-
-@inlined
-def judged_position(judge: Judge, profile: np.ndarray, prior: float, leaning: float) -> float:
-    """An event's place on the scale of the reference JUDGED."""
-    return BINS / 2 + _KNOTS_A_DEVIATION * math.asinh(_log_odds(judge, profile, prior, leaning))
+        taught += judge.weights[byte] * profile[byte]
+    deviations = (taught + line[_PRIOR_WEIGHT] * prior - line[_MEAN]) / line[_SPREAD]
+    weight = min(max(_CLEARLY_ATTACK - taught, _LEAST_WEIGHT), 1.0)
+    return BINS / 2 + _KNOTS_A_DEVIATION * math.asinh(deviations), weight
 
 
 def most_telling(verdict: np.ndarray, order: np.ndarray, about: np.ndarray) -> np.ndarray:
@@ -81,48 +90,47 @@ def most_telling(verdict: np.ndarray, order: np.ndarray, about: np.ndarray) -> n
 def fit(judge: Judge, references: References, examples: Examples, recent: Kept, rows: np.ndarray) -> None:
     """Fits the judge, and makes its reference afresh from these rows of recent events."""
     sample = rows[:: 1 + len(rows) // _DESCRIBING_ROWS]
-    profiles = np.concatenate([recent.profile[sample], examples.profile[: 0 if len(rows) else None]])
-    priors = np.concatenate([recent.prior[sample], examples.prior[: 0 if len(rows) else None]])
-    centre = profiles.mean(axis=0)
+    profiles = recent.profile[sample] if len(rows) else examples.profile
+    priors = (recent.prior[sample] if len(rows) else examples.prior).astype(np.float64)
     spread = profiles.std(axis=0) + _LEAST_DEVIATION
-    prior_centre = priors.mean(dtype=np.float64)
-    prior_spread = max(priors.std(dtype=np.float64), 0.1)
-
+    prior_weight = _PRIOR_LOG_ODDS / max(priors.std(), _LEAST_SPREAD)
+    # The weights learn only how attacks differ from benign events. Were they measured from the stream's mean,
+    # a few false alerts would teach that whatever is unusual is benign.
+    benign = examples.profile[~examples.is_attack]
+    centre = (benign if len(benign) else profiles).mean(axis=0)
     standard = (examples.profile - centre) / spread
+
     entities, columns = np.unique(examples.parties, return_inverse=True)
+    deviations = np.where(np.isin(entities, examples.about), _SUBJECT_DEVIATION, 1.0) * (entities != 0)
     takes_part = np.zeros((len(standard), len(entities)))
     np.put_along_axis(takes_part, columns.reshape(len(standard), -1), 1, axis=1)
-    takes_part[:, entities == 0] = 0
     weights, leanings = _posterior_means(
-        standard, takes_part, (examples.prior - prior_centre) / prior_spread, examples.is_attack
+        standard, takes_part * deviations, prior_weight * (examples.prior - priors.mean()), examples.is_attack
     )
 
-    weights /= spread
-    odds = profiles @ weights + priors / prior_spread
-    scale = max(odds.std(), 0.1)
-    judge.weights[:] = weights / scale
-    judge.line[:] = 1 / prior_spread / scale, -odds.mean() / scale
+    judge.weights[:] = weights / spread
+    odds = (profiles - centre) @ judge.weights + prior_weight * priors
+    judge.line[_AT_BENIGN] = -centre @ judge.weights
+    judge.line[_PRIOR_WEIGHT] = prior_weight
+    judge.line[_MEAN] = odds.mean()
+    judge.line[_SPREAD] = max(odds.std(), _LEAST_SPREAD)
     judge.leaning_entities[:] = _NO_ENTITY
     judge.leaning_entities[: len(entities)] = entities
     judge.leanings[:] = 0
-    judge.leanings[: len(entities)] = leanings / scale
+    judge.leanings[: len(entities)] = leanings * deviations
     _make_reference(judge, references, recent, rows)
 
 
 def _posterior_means(
     standard: np.ndarray, takes_part: np.ndarray, prior: np.ndarray, is_attack: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and the leanings. It works on the examples' covariances, as they are the fewer."""
+    """The weights of both matrices' columns. It works on the examples' covariances, as they are the fewer."""
     of_profiles = standard @ standard.T
-    of_the_rest = _LEANING_VARIANCE * takes_part @ takes_part.T + _INTERCEPT_VARIANCE
-    fits = [
-        _laplace(variance * of_profiles + of_the_rest, prior, is_attack) for variance in _WEIGHT_VARIANCES
-    ]
+    of_the_rest = takes_part @ takes_part.T + _INTERCEPT_VARIANCE
+    fits = [_laplace(each * of_profiles + of_the_rest, prior, is_attack) for each in _WEIGHT_VARIANCES]
     residuals = np.array([residual for residual, _ in fits])
     belief = softmax([evidence for _, evidence in fits])
-    return (
-        belief * _WEIGHT_VARIANCES
-    ) @ residuals @ standard, _LEANING_VARIANCE * belief @ residuals @ takes_part
+    return (belief * _WEIGHT_VARIANCES) @ residuals @ standard, belief @ residuals @ takes_part
 
 
 def _laplace(covariance: np.ndarray, prior: np.ndarray, is_attack: np.ndarray) -> tuple[np.ndarray, float]:
@@ -158,7 +166,8 @@ def _make_reference(judge: Judge, references: References, recent: Kept, rows: np
         leaning = 0.0
         for entity in recent.parties[row]:
             leaning += leaning_of(judge, entity) if entity else 0.0
-        add(references, JUDGED, judged_position(judge, recent.profile[row], recent.prior[row], leaning), 1.0)
+        position, weight = judged(judge, recent.profile[row], recent.prior[row], leaning)
+        add(references, JUDGED, position, weight)
     for tally in range(references.tallies.shape[1]):
         references.tallies[JUDGED, tally] = references.tallies[PLAIN, tally]
-    refresh(references, JUDGED, EVEN)
+    refresh(references, JUDGED, JUDGED_TAIL)

@@ -21,6 +21,8 @@ _MOST_REASONS = 3
 _LEAST_SHARE = 0.5  # of the main reason's rarity
 _MOST_PIECES = 12
 _SAME_TOPIC = {columns.VOLUME: columns.BURST, columns.ODD_FAN_OUT: columns.FAN_OUT}
+_ACTIVITY = tuple(_SAME_TOPIC.values())
+_YEAR = 365 * 86_400
 _WINDOWS = ("2 min", "1 h", "1 day", "10 days")
 _LONGEST_VALUE = 80
 _ODD_ENOUGH = math.log(4)
@@ -66,7 +68,7 @@ class _Alert:
         self._first, self._end = findings.admitted.events.offsets[event : event + 2].tolist()
 
     def reasons(self) -> list[str]:
-        """The strongest first, and one on each topic."""
+        """One on each topic: what an entity has been doing, then the strongest first."""
         scores = self._findings.scores
         rarities = scores.rarities[self._first : self._end].ravel()
         order = np.argsort(-rarities, kind="stable")[:_MOST_PIECES]
@@ -80,7 +82,7 @@ class _Alert:
             if topic not in found and (reason := self._reason(self._first + offset, topic)):
                 found[topic] = reason
                 least = least or _LEAST_SHARE * rarity
-        reasons = list(found.values())
+        reasons = [found[topic] for topic in sorted(found, key=lambda topic: topic not in _ACTIVITY)]
         if 1 - scores.plain[self._index] > _JUDGED_ENOUGH * (1 - scores.anomaly[self._index]):
             reasons.insert(0, "verdicts on earlier events raise its score")
         return reasons[:_MOST_REASONS] or [self._timing()]
@@ -116,7 +118,8 @@ class _Alert:
 
     def _timing(self) -> str:
         wait = math.exp(min(self._findings.surprises.timing[self._index], 30))
-        return f"such an event of {self._who(self._first)} was expected once in {duration(wait)}"
+        often = f"once in {duration(wait)}" if wait < _YEAR else "less than once a year"
+        return f"such an event of {self._who(self._first)} was expected {often}"
 
     def _partner(self, position: int) -> str | None:
         surprises = self._findings.surprises

@@ -12,7 +12,6 @@ import numpy as np
 from graphtide.compiled.kernels import inlined, inner
 
 BINS = 160
-EVEN = 1e6
 TALLIES = (
     "values",  # noted, ever
     "due",  # the count of values at which the rarities are next worked out
@@ -28,7 +27,15 @@ _REFRESHES_A_DOUBLING = 16
 _LONGEST_REFRESH = 2048
 _LEAST_TAIL = 12.0  # the mass of the rarest values, which is too little to read a rarity from
 _LARGEST_TAIL_SHARE = math.exp(-3)
+_TILT = 1e-7  # so that values keep their order where a histogram is empty
 _SLOPE_NATS = 2.0  # the stretch of rarity, just before those values, whose slope is carried on past them
+
+
+class Tail(NamedTuple):
+    """How rarity goes on past the rarest values that a histogram holds."""
+
+    knots_a_fold: float = 1e6  # it rises with exp(position / this): by default, with the position itself
+    least_reach: float = 0.0  # in nats: how far it stays nearly straight, however young the histogram
 
 
 class References(NamedTuple):
@@ -60,17 +67,16 @@ def add(references: References, row: int, position: float, weight: float) -> Non
 
 
 @inlined
-def note(references: References, row: int, position: float, weight: float, knots_a_fold: float) -> None:
-    """`knots_a_fold` are those over which the row's values grow e-fold; EVEN if they grow evenly."""
+def note(references: References, row: int, position: float, weight: float, tail: Tail) -> None:
     add(references, row, position, weight)
     references.tallies[row, _VALUES] += 1
     references.tallies[row, WEIGHT] += weight
     if references.tallies[row, _VALUES] >= references.tallies[row, _DUE]:
-        refresh(references, row, knots_a_fold)
+        refresh(references, row, tail)
 
 
 @inner
-def refresh(references: References, row: int, knots_a_fold: float) -> None:
+def refresh(references: References, row: int, tail: Tail) -> None:
     """Ages a histogram by the weight that it has gained, and works out its rarities."""
     mass = references.mass[row]
     tallies = references.tallies[row]
@@ -84,11 +90,11 @@ def refresh(references: References, row: int, knots_a_fold: float) -> None:
     tallies[_AGED_WEIGHT] = tallies[WEIGHT]
     tallies[_DUE] = tallies[_VALUES] + min(tallies[_VALUES] // _REFRESHES_A_DOUBLING, _LONGEST_REFRESH)
     if total > 0:
-        _fill_rarities(mass, total, knots_a_fold, references.rarity[row])
+        _fill_rarities(mass, total, tail, references.rarity[row])
 
 
 @inlined
-def _fill_rarities(mass: np.ndarray, total: float, knots_a_fold: float, rarity: np.ndarray) -> None:
+def _fill_rarities(mass: np.ndarray, total: float, tail: Tail, rarity: np.ndarray) -> None:
     """Past the rarest values, rarity goes on rising: straight at first, then ever more slowly.
 
     How far it stays straight grows with the mass, so a young histogram cannot call anything very rare.
@@ -96,16 +102,16 @@ def _fill_rarities(mass: np.ndarray, total: float, knots_a_fold: float, rarity: 
     least = min(_LEAST_TAIL, _LARGEST_TAIL_SHARE * total)
     edge = _position_of_tail(mass, least)
     stretch = max(edge - _position_of_tail(mass, least * math.exp(_SLOPE_NATS)), _SLOPE_NATS)
-    slope = _SLOPE_NATS / -math.expm1(-stretch / knots_a_fold)
+    slope = _SLOPE_NATS / -math.expm1(-stretch / tail.knots_a_fold)
     at_edge = math.log(total / least)
-    reach = math.log1p(total / _LEAST_TAIL)
+    reach = max(math.log1p(total / _LEAST_TAIL), tail.least_reach)
     above = 0.0
     for knot in range(BINS - 1, -1, -1):
         if knot > edge:
-            straight = slope * math.expm1((knot - edge) / knots_a_fold)
+            straight = slope * math.expm1((knot - edge) / tail.knots_a_fold)
             rarity[knot] = at_edge + reach * math.log1p(straight / reach)
         else:
-            rarity[knot] = max(math.log(total / (above + mass[knot] / 2)), 0.0)
+            rarity[knot] = max(math.log(total / (above + mass[knot] / 2)), 0.0) + _TILT * knot
         above += mass[knot]
 
 

@@ -29,8 +29,8 @@ from graphtide.alerts.columns import (
 )
 from graphtide.alerts.counting import KNOTS_A_FOLD, NO_EVIDENCE, NOBODY, Counted, on_scale
 from graphtide.alerts.floods import Buckets, weight_in_reference
-from graphtide.alerts.judging import Judge, judged_position, leaning_of
-from graphtide.alerts.reference import EVEN, References, note, rarity_of
+from graphtide.alerts.judging import JUDGED_TAIL, Judge, judged, leaning_of
+from graphtide.alerts.reference import References, Tail, note, rarity_of
 from graphtide.compiled.kernels import inlined, inner, kernel
 from graphtide.state.admission import Events
 
@@ -50,9 +50,11 @@ _FAMILY_OF = np.array([[_NAMES.index(_FAMILIES[kind][side]) for kind in EVIDENCE
 _ANCHOR_FIRST = 1.25  # another participant must stand out by this much more, for an alert to be about it
 
 _KNOTS_A_NAT = 2.0  # of a log likelihood
-_SCALES = np.array([KNOTS_A_FOLD if kind == "volume" else EVEN for kind in EVIDENCE])
 _LIKELIEST = 15.0  # the log likelihood at the start of its scale
-_KNOTS_A_FOLD_OF_SUM = 24.0
+# A deviance or a squared error is a log likelihood however large it is, so it can raise an alert alone.
+_TAIL_OF_LIKELIHOOD = Tail(KNOTS_A_FOLD, least_reach=-math.log(0.001))
+_TAIL_OF_OTHERS = Tail()
+_TAIL_OF_SUM = Tail(24.0)
 _SMALL_SUM = 4.0  # below it, the sum's scale is nearly even
 _RARE = 14.0
 _KEPT_AS_ALERT = -math.log(0.01)
@@ -134,30 +136,24 @@ def score(
         out.about[index] = events.members[about] - events.members[first]
 
         volume = out.rarities[first, VOLUME]
-        total = 0.0
-        for strongest in out.families:
-            total += strongest
-        position = _KNOTS_A_FOLD_OF_SUM * math.log(1 + total / _SMALL_SUM)
+        tallies = references.tallies[PLAIN]
+        position = _position_of_sum(out.families)
         rarity = rarity_of(references, PLAIN, position)
-        weight = weight_in_reference(
-            buckets, PLAIN, nodes, rarity, volume, time, age, references.tallies[PLAIN]
-        )
-        note(references, PLAIN, position, weight, _KNOTS_A_FOLD_OF_SUM)
+        weight = weight_in_reference(buckets, PLAIN, nodes, rarity, volume, time, age, tallies)
+        note(references, PLAIN, position, weight, _TAIL_OF_SUM)
         # Squared, or the trickle that a flood is allowed would blunt the very evidence that reveals it.
         _note_evidence(references, counted.evidence, first, end, weight * weight, out)
-        out.plain[index] = out.anomaly[index] = _as_percentile(rarity)
+        out.plain[index] = _as_percentile(rarity)
 
         prior = math.log(1 + rarity)
         if judge.fit[IN_FORCE]:
-            position = judged_position(
-                judge, counted.profile[event], prior, _leaning(judge, names, counted, event)
-            )
+            leaning = _leaning(judge, names, counted, event)
+            position, most = judged(judge, counted.profile[event], prior, leaning)
             rarity = rarity_of(references, JUDGED, position)
-            share = weight_in_reference(
-                buckets, JUDGED, nodes, rarity, volume, time, age, references.tallies[PLAIN]
-            )
-            note(references, JUDGED, position, min(share, weight), EVEN)
-            out.anomaly[index] = _as_percentile(rarity)
+            share = weight_in_reference(buckets, JUDGED, nodes, rarity, volume, time, age, tallies)
+            note(references, JUDGED, position, min(share, weight, most), JUDGED_TAIL)
+        out.anomaly[index] = _as_percentile(rarity)
+
         is_flood = weight < 0.5
         if not is_flood:
             _keep(rings, rings.events, 0, names, counted, event, about, prior)
@@ -166,10 +162,19 @@ def score(
 
 
 @inlined
+def _position_of_sum(families: np.ndarray) -> float:
+    """A family that an event lacks adds the mean rarity, 1, so that all kinds of event compare."""
+    total = 0.0
+    for rarest in families:
+        total += 1.0 if rarest == NO_EVIDENCE else rarest
+    return _TAIL_OF_SUM.knots_a_fold * math.log(1 + total / _SMALL_SUM)
+
+
+@inlined
 def _as_percentile(rarity: float) -> float:
     """Past _RARE it rises ever more slowly, so that it keeps ranking extremes and never rounds to 1."""
     if rarity > _RARE:
-        rarity = _RARE + _RARE * math.tanh((rarity - _RARE) / _RARE / 2)
+        rarity = 2 * _RARE - _RARE * _RARE / rarity
     return -math.expm1(-rarity)
 
 
@@ -195,7 +200,7 @@ def _find_rarities(
 ) -> int:
     """Fills `out.families`. Returns the position of the participant whose own activity is rarest."""
     for family in range(len(out.families)):
-        out.families[family] = 0
+        out.families[family] = NO_EVIDENCE
     about = first
     most = 0.0
     for position in range(first, end):
@@ -204,9 +209,8 @@ def _find_rarities(
         activity = 0.0
         for kind in range(KINDS_OF_EVIDENCE):
             if evidence[position, kind] != NO_EVIDENCE:
-                rarity = out.rarities[position, kind] = rarity_of(
-                    references, row + kind, evidence[position, kind]
-                )
+                rarity = rarity_of(references, row + kind, evidence[position, kind])
+                out.rarities[position, kind] = rarity
                 family = _FAMILY_OF[side, kind]
                 out.families[family] = max(out.families[family], rarity)
                 if kind in (BURST, FAN_OUT, ODD_FAN_OUT):
@@ -234,19 +238,13 @@ def _first_row(known: np.ndarray, role: int, side: int) -> int:
 def _note_evidence(
     references: References, evidence: np.ndarray, first: int, end: int, weight: float, out: Scores
 ) -> None:
-    # A crowd counts for no more than a few participants.
-    of_partner = weight * min((PARTIES - 1) / max(end - first - 1, 1), 1.0)
     for position in range(first, end):
+        # A crowd counts for no more than a few participants.
+        share = weight if position == first else weight * min((PARTIES - 1) / (end - first - 1), 1.0)
         for kind in range(KINDS_OF_EVIDENCE):
             if evidence[position, kind] != NO_EVIDENCE:
-                row = out.rows[position] + kind
-                note(
-                    references,
-                    row,
-                    evidence[position, kind],
-                    of_partner if position > first else weight,
-                    _SCALES[kind],
-                )
+                tail = _TAIL_OF_LIKELIHOOD if kind in (ATTRIBUTES, VOLUME) else _TAIL_OF_OTHERS
+                note(references, out.rows[position] + kind, evidence[position, kind], share, tail)
 
 
 @inlined

@@ -164,9 +164,8 @@ class Watch:
         if not len(rows):
             judge.leaning_entities[:] = judge.leanings[:] = 0
             return
-        examples = Examples(
-            table["profile"][rows], table["prior"][rows], table["parties"][rows], table["verdict"][rows] > 0
-        )
+        evidence = {name: table[name][rows] for name in ("profile", "prior", "parties", "about")}
+        examples = Examples(**evidence, is_attack=table["verdict"][rows] > 0)
         ring = self._state.recent_events
         # As in the references, a young stream's first events are left out.
         recent = kept.oldest_first(self._state, 0)[max(ring.size // 3, ring.size - _REFERENCE_ROWS) :]

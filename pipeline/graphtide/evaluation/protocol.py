@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from graphtide.config.ontology import Ontology
 from graphtide.config.options import Outputs, Report
 from graphtide.engine import Engine
-from graphtide.evaluation.anomalies import measure_anomalies
+from graphtide.evaluation.anomalies import Judged, measure_anomalies
 from graphtide.evaluation.attributes import measure_attributes
 from graphtide.evaluation.deletions import measure_deletions
 from graphtide.evaluation.lists import measure_lists
@@ -25,6 +25,7 @@ from graphtide.evaluation.timeline import (
 )
 from graphtide.evaluation.trials import Trials
 from graphtide.evaluation.waits import measure_waits
+from graphtide.files.verdicts import NO_VERDICTS, PlacedVerdicts, VerdictFile
 from graphtide.model import Model
 from graphtide.training import TrainingSettings, train
 from graphtide_schemas.columns import EventSource
@@ -33,7 +34,7 @@ from graphtide_schemas.kinds import Kind
 _RANKING = ("mrr", "new_partner_mrr", "ap", "search_recall")
 _LISTS = ("listed_hits", "queried_hits")
 _WAITS = ("wait_mae", "wait_coverage")
-_ANOMALIES = ("anomaly_auc", "alert_rate")
+_ANOMALIES = ("anomaly_auc", "anomaly_ap", "alert_rate")
 EVENT_MEASURES = (*_RANKING, *_LISTS, *_WAITS, "deletion_auc", "attribute_rmse", *_ANOMALIES)
 
 PeriodName = Literal["validation", "test"]
@@ -69,17 +70,20 @@ def measure(
     test_from: TestFrom = TEST_FROM,
     every: int | None = None,
     truth: np.ndarray | None = None,
+    verdicts: VerdictFile | None = None,
     baselines: bool = True,
     progress: Report | None = None,
 ) -> Evaluation:
     """Those of `measures` that apply to the stream. The model is shown nothing after the period.
 
     `every` ranks, and predicts attributes for, only each n-th event; by default that is all of them unless
-    the stream is very large. `truth` says for each row whether it is an anomaly.
+    the stream is very large. `truth` says for each row whether it is an anomaly. `verdicts` reach the
+    anomaly score as they would in `graphtide score`.
     """
     timeline = timeline_of(events, model.ontology)
     check_measures(measures, EVENT_MEASURES)
     span, wanted = timeline.split(test_from)[period], set(measures)
+    placed = PlacedVerdicts.among(timeline.events, timeline.times, verdicts) if verdicts else NO_VERDICTS
 
     def results() -> Iterator[Measure | Calibration]:
         if wanted.intersection(_RANKING):
@@ -92,11 +96,15 @@ def measure(
         if "attribute_rmse" in wanted:
             yield from measure_attributes(Engine(model), timeline, span, every, baselines, progress)
         if wanted.intersection(_WAITS + _ANOMALIES):
-            outputs = _predict(model, timeline, span, bool(wanted.intersection(_WAITS)), progress)
+            outputs = _predict(model, timeline, span, bool(wanted.intersection(_WAITS)), placed, progress)
             if wanted.intersection(_WAITS):
                 yield from measure_waits(timeline, span, outputs, baselines)
             if wanted.intersection(_ANOMALIES):
-                yield from measure_anomalies(timeline, span, outputs["anomaly"], truth)
+                judged = None
+                if verdicts and truth is not None:
+                    plain = _predict(model, timeline, span, False, NO_VERDICTS, progress)["anomaly"]
+                    judged = Judged(placed.judged, plain)
+                yield from measure_anomalies(timeline, span, outputs["anomaly"], truth, judged)
 
     evaluation = Evaluation(learning_curve=list(model.learning_curve))
     evaluation.add(*(result for result in results() if _is_wanted(result, wanted)))
@@ -119,7 +127,12 @@ def check_measures(measures: Collection[str], known: Collection[str]) -> None:
 
 
 def _predict(
-    model: Model, timeline: Timeline, period: Period, waits: bool, progress: Report | None
+    model: Model,
+    timeline: Timeline,
+    period: Period,
+    waits: bool,
+    verdicts: PlacedVerdicts,
+    progress: Report | None,
 ) -> dict[str, np.ndarray]:
     """The anomaly score and wait forecast that a consumer would get for each row, in arrival order."""
     engine = Engine(model, Outputs(next_partners=0, next_time=waits, reasons_above=np.inf))
@@ -127,7 +140,7 @@ def _predict(
     outputs = {name: np.full(period.stop, np.nan) for name in ("anomaly", *quantiles)}
     done = 0
     for block in timeline.blocks(0, period.stop):
-        predictions = engine.process(block)
+        predictions = engine.process(verdicts.added_to(block, done))
         rows = done + np.flatnonzero(timeline.kinds[done : done + len(block)] != Kind.LABEL)
         outputs["anomaly"][rows] = predictions["anomaly"].to_numpy(zero_copy_only=False)
         for name in quantiles:

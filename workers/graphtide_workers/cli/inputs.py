@@ -24,6 +24,10 @@ History = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Earlier events, which only build state. --labels covers them too."),
 ]
+Verdicts = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Columns event_id, verdict (attack or benign) and optionally time."),
+]
 Config = Annotated[
     Path | None,
     typer.Option("--config", "-c", help="Settings as TOML. GRAPHTIDE_* variables override it."),
