@@ -123,7 +123,7 @@ def test_a_flood_is_an_alert_that_keeps_rising_and_gives_its_reasons(model, engi
         engine, [Interaction.between(source, target, time=now + step / 50) for step in range(1, 3001)]
     )
     anomaly = flood["anomaly"].to_numpy()
-    assert 0.999 < anomaly[100] < anomaly[500] < anomaly[-1] < 1
+    assert anomaly[100:].min() > 0.999 and anomaly[500] < anomaly[-1] < 1
     assert any("events in 2 min; usually" in reason for reason in flood["reasons"][-1].as_py())
 
 

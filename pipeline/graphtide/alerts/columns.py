@@ -22,12 +22,13 @@ EVIDENCE = (
     "likelihood",  # by the event model: of the anchor acting now, or of this partner
     "attributes",  # by the event model; the anchor carries it
     "novelty",  # how few events the anchor has had, or this partner with one of the others
+    "role",  # how seldom this partner has had this role, of those after the anchor
     "burst",  # its events against its usual number, allowing for a bursty stream
     "volume",  # the same as if events came independently, which a long flood raises. For the anchor
     "fan_out",  # as `burst`, for new counterparts
     "odd_fan_out",  # as `burst`, for new counterparts with odd attributes
 )
-LIKELIHOOD, ATTRIBUTES, NOVELTY, BURST, VOLUME, FAN_OUT, ODD_FAN_OUT = range(len(EVIDENCE))
+LIKELIHOOD, ATTRIBUTES, NOVELTY, ROLE, BURST, VOLUME, FAN_OUT, ODD_FAN_OUT = range(len(EVIDENCE))
 KINDS_OF_EVIDENCE = len(EVIDENCE)
 
 # The references' rows: the score without verdicts, the score with them, then each role's evidence.
@@ -56,6 +57,8 @@ NODE_COLUMNS = (
     Column("alert_events", "float64", (SIDES, SPANS), merge="copy"),  # float32 stops counting on a hub
     Column("alert_baseline", "float64", merge="copy"),  # its events as an anchor, less its floods
     Column("alert_novelty", "float32", (SIDES, COUNTS[NOVEL:], SPANS), merge="copy"),
+    Column("alert_role", "uint32", merge="copy"),  # the hash of the first role that it had after an anchor
+    Column("alert_other_roles", "float32", merge="copy"),  # its events in any further such role
     Column("alerts.level", "float32", (SCORES, len(TAILS))),
     Column("alerts.drained", "int64", (SCORES,), is_time=True),
 )

@@ -21,6 +21,7 @@ from graphtide.alerts.columns import (
     PARTIES,
     PARTY_BYTES,
     PROFILE,
+    ROLE,
     SPANS,
     VOLUME,
     WINDOW_SECONDS,
@@ -52,6 +53,8 @@ class Counters(NamedTuple):
     alert_events: np.ndarray
     alert_baseline: np.ndarray
     alert_novelty: np.ndarray
+    alert_role: np.ndarray
+    alert_other_roles: np.ndarray
     unsaved: np.ndarray
 
 
@@ -72,6 +75,7 @@ class Counted(NamedTuple):
     evidence: np.ndarray  # [positions, EVIDENCE]: on a reference's scale, or NO_EVIDENCE
     counts: np.ndarray  # [positions, COUNTS, SPANS], the event included
     meetings: np.ndarray  # [positions]: with the counterpart that it has met least, the event included
+    in_role: np.ndarray  # [positions]: a partner's events in this role, roughly, the event included
     newest: np.ndarray  # [positions]: that counterpart's position, or NOBODY
     age: np.ndarray  # [events]: of the stream, in seconds
     baseline: np.ndarray  # [events]: its anchor's events over all time, less its floods
@@ -88,6 +92,7 @@ class Counted(NamedTuple):
             evidence=np.empty((positions, KINDS_OF_EVIDENCE), np.float32),
             counts=np.empty((positions, len(COUNTS), len(SPANS)), np.float32),
             meetings=meetings,
+            in_role=np.empty(positions, np.float32),
             newest=np.empty(positions, np.int64),
             age=np.empty(events),
             baseline=np.empty(events),
@@ -136,6 +141,8 @@ def count(
             novelty = 0.0 if out.newest[position] == NOBODY else 1 / out.meetings[position] ** 2
             node = events.slots[position]
             _fire(counters, node, position > first, time, novelty, out.oddness[event], out.counts[position])
+            if position > first:
+                out.in_role[position] = _count_role(counters, node, roles[position])
         for window in range(ALL_TIME):
             shares[window] = share_in_window(window, out.age[event])
         out.baseline[event] = _raise_baseline(counters, events.slots[first], shares)
@@ -263,6 +270,18 @@ def _fire(
 
 
 @inlined
+def _count_role(counters: Counters, node: int, role: int) -> float:
+    """A partner's first role is told apart from all its later ones, which count as one."""
+    events = counters.alert_events[node, 1, ALL_TIME]
+    if events == 1:
+        counters.alert_role[node] = role
+    if role == counters.alert_role[node]:
+        return max(events - counters.alert_other_roles[node], 1.0)
+    counters.alert_other_roles[node] += 1
+    return counters.alert_other_roles[node]
+
+
+@inlined
 def _raise_baseline(counters: Counters, anchor: int, shares: np.ndarray) -> float:
     """An anchor's usual rate follows its events, but only up to a few times what it was."""
     allowed = _BASELINE_GROWTH * (counters.alert_baseline[anchor] * shares[_HOUR] + _BASELINE_GROWTH)
@@ -280,6 +299,7 @@ def _forget(counters: Counters, company: Company, node: int) -> None:
     counters.alert_events[node] = 0
     counters.alert_baseline[node] = 0
     counters.alert_novelty[node] = 0
+    counters.alert_other_roles[node] = 0
     if len(company.company):
         company.company[node] = 0
 
@@ -322,6 +342,8 @@ def _weigh(out: Counted, event: int, position: int, is_anchor: bool, shares: np.
         for window in range(ALL_TIME):
             volume = max(volume, poisson_rarity(counts[EVENTS, window], total * shares[window]))
         evidence[VOLUME] = on_scale(volume)
+    else:
+        evidence[ROLE] = on_scale(max(counts[EVENTS, ALL_TIME] / out.in_role[position] - 1, 0.0))
     if out.newest[position] != NOBODY:
         evidence[FAN_OUT] = _rarest_window(counts[NOVEL], counts[NOVEL, ALL_TIME], shares)
         if out.oddness[event] > 0:

@@ -3,21 +3,20 @@
 Each entity has a bucket for its scores past 0.99, and one for those past 0.999. Such scores fill them, and
 time and its ordinary events drain them. While either is full, that entity's events count for next to nothing.
 So one entity adds a bounded share of the high scores that a reference holds, while a change that reaches many
-entities at once is soon learned.
+entities at once is soon learned. A pause as long as the usual wait for an alert empties them, so a job that
+comes back every night is learned too.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from graphtide.alerts.columns import TAILS
-from graphtide.alerts.reference import MASS, WEIGHT
+from graphtide.alerts.reference import ALERT_RATE, MASS, WEIGHT, passes
 from graphtide.compiled.kernels import inlined
 from graphtide_schemas.kinds import MICROSECONDS
 
-_RARITIES = tuple(-math.log(tail) for tail in TAILS)
-_SMALLEST_BUCKETS = (30.0, 3.0)  # what the share comes to in a reference of 12,000 events
+_SMALLEST_BUCKETS = (20.0, 2.0)  # what the share comes to in a reference of 8,000 events
 _SHARE = 0.25  # of the stream's high scores, which any one entity may bring
 _SLACK = 2.0  # a busy entity may also bring this many times its own events' share of them
 # A flood's volume is rare before its score is. But so is a nightly job's, which must be learned.
@@ -27,12 +26,6 @@ _VOLUME_FILLS = 0.25
 class Buckets(NamedTuple):
     level: np.ndarray  # [nodes, SCORES, TAILS]
     drained: np.ndarray  # [nodes, SCORES]: when
-
-
-@inlined
-def _passes(rarity: float, tail: int) -> float:
-    """From 0 to 1. A ramp and not a step, so that rounding cannot decide."""
-    return min(max(rarity - _RARITIES[tail] + 0.5, 0.0), 1.0)
 
 
 @inlined
@@ -58,13 +51,14 @@ def weight_in_reference(
         for tail in range(len(TAILS)):
             size = max(_SHARE * TAILS[tail] * tallies[MASS], _SMALLEST_BUCKETS[tail])
             level = buckets.level[node, score, tail] - _SHARE * TAILS[tail] * usual_events
+            level -= size * (usual_events * ALERT_RATE) ** 2
             buckets.level[node, score, tail] = level = min(max(level, 0.0), size)
             weight = min(weight, size - level)
     for place, node in enumerate(nodes):
         for tail in range(len(TAILS)):
-            fills = _passes(rarity, tail)
+            fills = passes(rarity, TAILS[tail])
             if place == tail == 0:
-                fills = max(fills, _VOLUME_FILLS * _passes(volume, 1))
+                fills = max(fills, _VOLUME_FILLS * passes(volume, TAILS[tail]))
             buckets.level[node, score, tail] += (
                 fills * weight - max(1 - fills / _VOLUME_FILLS, 0.0) * _SLACK * TAILS[tail]
             )

@@ -18,10 +18,10 @@ from graphtide.state.admission import Admitted
 from graphtide_schemas.columns import lists
 
 _MOST_REASONS = 3
-_LEAST_SHARE = 0.5  # of the main reason's rarity
+_LEAST_SHARE = 0.5  # of the main reason's rarity, or of _RARE
+_RARE = math.log(10_000)
 _MOST_PIECES = 12
 _SAME_TOPIC = {columns.VOLUME: columns.BURST, columns.ODD_FAN_OUT: columns.FAN_OUT}
-_ACTIVITY = tuple(_SAME_TOPIC.values())
 _YEAR = 365 * 86_400
 _WINDOWS = ("2 min", "1 h", "1 day", "10 days")
 _LONGEST_VALUE = 80
@@ -81,8 +81,9 @@ class _Alert:
                 break
             if topic not in found and (reason := self._reason(self._first + offset, topic)):
                 found[topic] = reason
-                least = least or _LEAST_SHARE * rarity
-        reasons = [found[topic] for topic in sorted(found, key=lambda topic: topic not in _ACTIVITY)]
+                least = least or _LEAST_SHARE * min(rarity, _RARE)
+        reasons = [found.pop(topic) for topic in (columns.FAN_OUT, columns.BURST) if topic in found]
+        reasons += found.values()
         if 1 - scores.plain[self._index] > _JUDGED_ENOUGH * (1 - scores.anomaly[self._index]):
             reasons.insert(0, "verdicts on earlier events raise its score")
         return reasons[:_MOST_REASONS] or [self._timing()]
@@ -103,6 +104,8 @@ class _Alert:
                 return self._attribute()
             case columns.NOVELTY:
                 return self._newcomer() if is_anchor else self._new_pair(position)
+            case columns.ROLE:
+                return self._new_role(position)
         # A flood shows in all who take part, and is best told of the one who brings it.
         tell = self._burst if kind == columns.BURST else self._fan_out
         return tell(self._subject()) or tell(position)
@@ -139,6 +142,13 @@ class _Alert:
         if meetings == 1:
             return f"{one} and {other} meet for the first time"
         return f"{one} and {other} have met only {meetings} times" if meetings < 5 else None
+
+    def _new_role(self, position: int) -> str | None:
+        in_role = int(self._counted.in_role[position])
+        events = int(self._counted.counts[position, EVENTS, ALL_TIME])
+        if 10 * in_role > events:
+            return None
+        return f"{self._who(position)} has had that role in only {in_role:,} of its {events:,} events"
 
     def _burst(self, position: int) -> str | None:
         counts = self._counted.counts[position, EVENTS].tolist()

@@ -12,14 +12,16 @@ import numpy as np
 from graphtide.compiled.kernels import inlined, inner
 
 BINS = 160
+ALERT_RATE = 0.001
 TALLIES = (
     "values",  # noted, ever
     "due",  # the count of values at which the rarities are next worked out
     "weight",  # of those values
     "aged_weight",  # that weight when the histogram last aged
     "mass",  # what was then left of it
+    "lift",  # in nats, of a score's high rarities
 )
-_VALUES, _DUE, WEIGHT, _AGED_WEIGHT, MASS = range(len(TALLIES))
+_VALUES, _DUE, WEIGHT, _AGED_WEIGHT, MASS, _LIFT = range(len(TALLIES))
 
 _MEMORY_SHARE = 0.5  # of all values so far, so that a young stream's first ones soon stop counting
 _LONGEST_MEMORY = 1_000_000
@@ -27,6 +29,8 @@ _REFRESHES_A_DOUBLING = 16
 _LONGEST_REFRESH = 2048
 _LEAST_TAIL = 12.0  # the mass of the rarest values, which is too little to read a rarity from
 _LARGEST_TAIL_SHARE = math.exp(-3)
+_LIFT_AN_ALERT = 0.1
+_MOST_LIFT = 2.0
 _TILT = 1e-7  # so that values keep their order where a histogram is empty
 _SLOPE_NATS = 2.0  # the stretch of rarity, just before those values, whose slope is carried on past them
 
@@ -57,6 +61,29 @@ def _knot(position: float) -> tuple[int, float]:
 def rarity_of(references: References, row: int, position: float) -> float:
     knot, past = _knot(position)
     return (1 - past) * references.rarity[row, knot] + past * references.rarity[row, knot + 1]
+
+
+@inlined
+def passes(rarity: float, share: float) -> float:
+    """Whether it is among this share of the highest. A ramp, so that rounding cannot decide."""
+    return min(max(rarity + math.log(share) + 0.5, 0.0), 1.0)
+
+
+@inlined
+def lifted_rarity(references: References, row: int, position: float) -> float:
+    """A score's rarity. As a stream settles its scores fall, and the histogram lags: the lift makes up."""
+    rarity = rarity_of(references, row, position)
+    height = min(max(rarity / -math.log(ALERT_RATE), 0.0), 1.0)
+    return rarity + references.tallies[row, _LIFT] * height**3
+
+
+@inlined
+def steer(references: References, row: int, rarity: float, weight: float) -> None:
+    """Raises the lift while alerts are too few, and lowers it with each one."""
+    lift = references.tallies[row, _LIFT] + _LIFT_AN_ALERT * weight * (
+        ALERT_RATE - passes(rarity, ALERT_RATE)
+    )
+    references.tallies[row, _LIFT] = min(max(lift, 0.0), _MOST_LIFT)
 
 
 @inlined

@@ -30,7 +30,7 @@ from graphtide.alerts.columns import (
 from graphtide.alerts.counting import KNOTS_A_FOLD, NO_EVIDENCE, NOBODY, Counted, on_scale
 from graphtide.alerts.floods import Buckets, weight_in_reference
 from graphtide.alerts.judging import JUDGED_TAIL, Judge, judged, leaning_of
-from graphtide.alerts.reference import References, Tail, note, rarity_of
+from graphtide.alerts.reference import References, Tail, lifted_rarity, note, rarity_of, steer
 from graphtide.compiled.kernels import inlined, inner, kernel
 from graphtide.state.admission import Events
 
@@ -40,23 +40,25 @@ _FAMILIES = {
     "likelihood": ("likelihood", "likelihood"),
     "attributes": ("attributes", "attributes"),
     "novelty": ("new anchor", "new pair"),
-    "burst": ("burst", "traffic"),
-    "volume": ("traffic", "traffic"),
-    "fan_out": ("fan-out", "traffic"),
+    "role": ("new role", "new role"),
+    "burst": ("burst", "fan-in"),
+    "volume": ("burst", "burst"),
+    "fan_out": ("fan-out", "fan-in"),
     "odd_fan_out": ("odd fan-out", "odd fan-in"),
 }
 _NAMES = tuple(dict.fromkeys(name for sides in _FAMILIES.values() for name in sides))
 _FAMILY_OF = np.array([[_NAMES.index(_FAMILIES[kind][side]) for kind in EVIDENCE] for side in range(2)])
+_ANCHOR_BURST = _NAMES.index("burst")
 _ANCHOR_FIRST = 1.25  # another participant must stand out by this much more, for an alert to be about it
 
+_RARE = math.log(1e6)
 _KNOTS_A_NAT = 2.0  # of a log likelihood
 _LIKELIEST = 15.0  # the log likelihood at the start of its scale
 # A deviance or a squared error is a log likelihood however large it is, so it can raise an alert alone.
-_TAIL_OF_LIKELIHOOD = Tail(KNOTS_A_FOLD, least_reach=-math.log(0.001))
+_TAIL_OF_LIKELIHOOD = Tail(KNOTS_A_FOLD, least_reach=_RARE / 2)
 _TAIL_OF_OTHERS = Tail()
 _TAIL_OF_SUM = Tail(24.0)
 _SMALL_SUM = 4.0  # below it, the sum's scale is nearly even
-_RARE = 14.0
 _KEPT_AS_ALERT = -math.log(0.01)
 
 
@@ -138,9 +140,10 @@ def score(
         volume = out.rarities[first, VOLUME]
         tallies = references.tallies[PLAIN]
         position = _position_of_sum(out.families)
-        rarity = rarity_of(references, PLAIN, position)
+        rarity = lifted_rarity(references, PLAIN, position)
         weight = weight_in_reference(buckets, PLAIN, nodes, rarity, volume, time, age, tallies)
         note(references, PLAIN, position, weight, _TAIL_OF_SUM)
+        steer(references, PLAIN, rarity, weight)
         # Squared, or the trickle that a flood is allowed would blunt the very evidence that reveals it.
         _note_evidence(references, counted.evidence, first, end, weight * weight, out)
         out.plain[index] = _as_percentile(rarity)
@@ -149,9 +152,11 @@ def score(
         if judge.fit[IN_FORCE]:
             leaning = _leaning(judge, names, counted, event)
             position, most = judged(judge, counted.profile[event], prior, leaning)
-            rarity = rarity_of(references, JUDGED, position)
+            rarity = lifted_rarity(references, JUDGED, position)
             share = weight_in_reference(buckets, JUDGED, nodes, rarity, volume, time, age, tallies)
-            note(references, JUDGED, position, min(share, weight, most), JUDGED_TAIL)
+            share = min(share, weight, most)
+            note(references, JUDGED, position, share, JUDGED_TAIL)
+            steer(references, JUDGED, rarity, share)
         out.anomaly[index] = _as_percentile(rarity)
 
         is_flood = weight < 0.5
@@ -212,7 +217,9 @@ def _find_rarities(
                 rarity = rarity_of(references, row + kind, evidence[position, kind])
                 out.rarities[position, kind] = rarity
                 family = _FAMILY_OF[side, kind]
-                out.families[family] = max(out.families[family], rarity)
+                # An anchor's burst shows in its partners too, and must not count twice.
+                explained = out.families[_ANCHOR_BURST] if side and kind == BURST else 0.0
+                out.families[family] = max(out.families[family], rarity - explained, 0.0)
                 if kind in (BURST, FAN_OUT, ODD_FAN_OUT):
                     # Among the very rare, the counts themselves decide, as they compare between roles.
                     activity += min(rarity, _KEPT_AS_ALERT) * evidence[position, kind]

@@ -76,8 +76,8 @@ def measure_anomalies(
                 yield from _against_truth(suffix, anomalous, anomaly[chosen], baselines)
             elif not suffix:
                 raise CannotEvaluate(
-                    f"the truth marks {anomalous.sum():,} of the {len(chosen):,} events in the measured period "
-                    "as anomalous, and anomaly_auc needs some of each: start the test period earlier"
+                    f"the truth marks {anomalous.sum():,} of the {len(chosen):,} events in the measured "
+                    "period as anomalous, and anomaly_auc needs some of each: start the test period earlier"
                 )
         usual = usual[~truth[rows]]
     if len(usual):
