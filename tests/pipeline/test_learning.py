@@ -330,6 +330,24 @@ def test_a_slowly_drifting_number_is_forecast_about_as_well_as_by_its_last_value
     assert found.value < 1.05 * found.baselines["last value"] < 0.1 * found.baselines["mean"]
 
 
+def test_light_edges_are_expected_to_go_first_where_they_do():
+    random = np.random.default_rng(0)
+    rows = []
+    for edge in range(1200):
+        weight, ends = random.lognormal(0, 1.5), (f"a{edge % 40}", f"b{edge // 40}")
+        added = random.uniform(0, 1000)
+        rows += [
+            ("add_edge", *ends, added, weight),
+            ("delete_edge", *ends, added + random.exponential(50 * weight), None),
+        ]
+    events = rows_as_events(
+        [row for row in rows if row[3] < 1000], ("op", "source", "target", "time", "weight")
+    )
+    model = fit(events, settings=TrainingSettings("history", effort=0.2))
+    found = measure(model, events, ["deletion_auc"], period="test").measures["deletion_auc"]
+    assert found.value > found.baselines["youngest first"] + 0.05
+
+
 def test_waits_are_measured_where_deleted_nodes_come_back(model):
     kinds = (Kind.ADD_NODE, Kind.UPDATE_NODE, Kind.DELETE_NODE)
     events = to_batch([GraphEvent(kinds[row % 3], str(row // 3 % 5), time=row) for row in range(300)])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphtide.events.inputs import Sources, Targets, embed
+from graphtide.events.inputs import Sources, Targets, edge_values_in, embed
 from graphtide.events.intensities import EDGE_KINDS, PARTNER_KINDS
 from graphtide.events.network import Network
 from graphtide.state.admission import Admitted
@@ -72,7 +72,9 @@ def assess(network: Network, table: Tensor, observed: Observed) -> Assessment:
     log_rates, log_relations = network.node_rates(embed(table, sources))
     log_rate = log_rates.numpy()[np.arange(len(kinds)), kinds]
     log_relation = np.where(IS_PARTNER_KIND[kinds], log_relations.numpy(), 0)
-    log_targets = score_pairs(network, table, kinds[owner], sources, observed.targets, owner)[:, 0]
+    log_targets = score_pairs(
+        network, table, kinds[owner], sources, observed.targets, owner, observed.statistics
+    )[:, 0]
     # Several participants count as their geometric mean, so that events of any size compare.
     log_target = np.bincount(owner, log_targets, len(kinds)) / np.maximum(partners, 1)
     stands_alone = network.stands_alone[kinds] & (partners > 0)
@@ -88,21 +90,30 @@ def assess(network: Network, table: Tensor, observed: Observed) -> Assessment:
 
 
 def score_pairs(
-    network: Network, table: Tensor, kinds: np.ndarray, sources: Sources, targets: Targets, owner: np.ndarray
+    network: Network,
+    table: Tensor,
+    kinds: np.ndarray,
+    sources: Sources,
+    targets: Targets,
+    owner: np.ndarray,
+    statistics: Tensor | None = None,
 ) -> np.ndarray:
-    """Score each row of `targets` for its kind and source `owner[row]`; 0 for kinds without a target."""
+    """Score each row of `targets` for its kind and source `owner[row]`; 0 for kinds without a target.
+
+    Deleting or changing an edge needs the sources' `statistics`.
+    """
+
+    def score(kind: int, chosen: Targets, owners: np.ndarray) -> np.ndarray:
+        rows = torch.from_numpy(owners)
+        values = edge_values_in(statistics)[rows] if kind in EDGE_KINDS and statistics is not None else None
+        return network.pair_score(kind)(embed(table, sources.take(rows), chosen, values)).numpy()
+
     scores = np.zeros((len(kinds), targets.features.shape[1]), np.float32)
     counts = np.bincount(kinds, minlength=len(IS_EDGE_KIND))
     for kind in PAIR_KINDS:
         if counts[kind] == len(kinds) > 0:
-            chosen = Targets(*(tensor[: len(kinds)] for tensor in targets))
-            return network.pair_score(kind)(
-                embed(table, sources.take(torch.from_numpy(owner)), chosen)
-            ).numpy()
+            return score(kind, Targets(*(tensor[: len(kinds)] for tensor in targets)), owner)
         if counts[kind]:
             rows = (kinds == kind).nonzero()[0]
-            inputs = embed(
-                table, sources.take(torch.from_numpy(owner[rows])), targets.take(torch.from_numpy(rows))
-            )
-            scores[rows] = network.pair_score(kind)(inputs).numpy()
+            scores[rows] = score(kind, targets.take(torch.from_numpy(rows)), owner[rows])
     return scores

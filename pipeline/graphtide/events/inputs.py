@@ -12,6 +12,7 @@ from graphtide.events.design import Design
 from graphtide.features.counters import ALIVE, OWN, RECEIVED, SENT
 from graphtide.features.readings import (
     FORWARD,
+    FORWARD_MARKS,
     NODE_ROW,
     PAIR_ROW,
     SOURCE_FEATURES,
@@ -20,9 +21,10 @@ from graphtide.features.readings import (
     Readings,
     target_features,
 )
-from graphtide.tables.records import EMBEDDING, SINCE, STATE
+from graphtide.tables.records import EMBEDDING, SINCE, STATE, STATISTIC_NAMES
 from graphtide_schemas.kinds import MICROSECONDS
 
+LAST_VALUE = STATISTIC_NAMES.index("latest")
 _WEEK = 7 * 86_400 * MICROSECONDS
 _FREQUENCIES = 2 * np.pi * np.array([7, 7, 1, 1], np.float32)
 _PHASES = np.pi / 2 * np.array([0, 1, 0, 1], np.float32)
@@ -88,10 +90,11 @@ class Targets(NamedTuple):
 class Embedded:
     """Sources, and their targets if any. The embeddings that they link to are gathered if a head asks."""
 
-    def __init__(self, table: Tensor, sources: Sources, targets: Targets) -> None:
+    def __init__(self, table: Tensor, sources: Sources, targets: Targets, edge_values: Tensor | None) -> None:
         self.table = table
         self.sources = sources
         self.targets = targets
+        self.edge_values = edge_values  # [sources, tracked columns]: the latest attributes of each one's edge
 
     @cached_property
     def source_state(self) -> Tensor:
@@ -112,8 +115,25 @@ class Embedded:
 _NO_TARGETS = Targets(torch.empty(0), torch.empty(0))
 
 
-def embed(table: Tensor, sources: Sources, targets: Targets = _NO_TARGETS) -> Embedded:
-    return Embedded(table, sources, targets)
+def embed(
+    table: Tensor, sources: Sources, targets: Targets = _NO_TARGETS, edge_values: Tensor | None = None
+) -> Embedded:
+    return Embedded(table, sources, targets, edge_values)
+
+
+def edge_values_in(statistics: Tensor) -> Tensor:
+    return statistics[:, FORWARD_MARKS, LAST_VALUE]
+
+
+def knees(design: Design) -> tuple[Tensor, Tensor]:
+    """For each attribute column, the slope and intercept that give multiples of its knee, or zeros."""
+    columns = [
+        (scale / field.knee, center / field.knee) if field.knee else (0.0, 0.0)
+        for field in design.layout.encoding.fields
+        for center, scale in zip(field.center, field.scale, strict=True)
+    ]
+    slope, intercept = torch.tensor(columns).clamp(max=1e30).T
+    return slope.clone(), intercept.clone()
 
 
 def rows_of(table: Tensor, rows: Tensor) -> Tensor:
@@ -202,6 +222,25 @@ class PairLayer(nn.Module):
             hidden.addmm_(states.flatten(0, 1), self.state)
         source = self.source(inputs) + functional.embedding(inputs.sources.relation, self.relations)
         return hidden.unflatten(0, targets.features.shape[:2]) + source[:, None]
+
+
+class EdgeValueLayer(nn.Module):
+    """An edge's latest attributes, as part of a first layer. A long-tailed number is read by ratios."""
+
+    slope: Tensor
+    intercept: Tensor
+
+    def __init__(self, design: Design, width: int) -> None:
+        super().__init__()
+        tracked = design.layout.tracked_columns
+        slope, intercept = (each[:tracked] for each in knees(design))
+        self.register_buffer("slope", torch.where(slope > 0, slope, 1), persistent=False)
+        self.register_buffer("intercept", intercept, persistent=False)
+        self.weight = nn.Parameter(torch.zeros(tracked, width))
+
+    def forward(self, values: Tensor) -> Tensor:
+        warped = torch.addcmul(self.intercept, values, self.slope).asinh() - self.intercept.asinh()
+        return warped @ self.weight
 
 
 def _state_weights(design: Design, columns: int, width: int) -> nn.Parameter | None:

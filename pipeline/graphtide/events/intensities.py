@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from graphtide.events.design import KINDS, Design
-from graphtide.events.inputs import Embedded, PairLayer, SourceLayer, silent
+from graphtide.events.inputs import EdgeValueLayer, Embedded, PairLayer, SourceLayer, silent
 from graphtide.features.counters import ALIVE
 from graphtide.features.readings import TYPE
 from graphtide.tables.records import EMBEDDING, MEMORY
@@ -114,11 +114,16 @@ class PairScore(nn.Module):
             nn.ReLU(inplace=True), nn.Linear(_WIDTH, _WIDTH // 2), nn.ReLU(), silent(_WIDTH // 2, 1)
         )
         self.affinity = Affinity(design) if kind in PARTNER_KINDS else None
+        reads_values = kind in EDGE_KINDS and design.uses_history and design.layout.tracked_columns
+        self.edge_values = EdgeValueLayer(design, _WIDTH) if reads_values else None
         self.link = Link(1)
         self.first.source.overlook_stream()
 
     def forward(self, inputs: Embedded) -> Tensor:
-        scores = self.context(self.first(inputs))[..., 0]
+        hidden = self.first(inputs)
+        if self.edge_values is not None:
+            hidden += self.edge_values(inputs.edge_values)[:, None]
+        scores = self.context(hidden)[..., 0]
         if self.affinity is not None and self.affinity.applies:
             scores = (
                 scores

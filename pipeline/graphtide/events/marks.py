@@ -7,14 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from graphtide.events.design import KINDS, Design
-from graphtide.events.inputs import Embedded, PairLayer, silent
+from graphtide.events.inputs import LAST_VALUE, Embedded, PairLayer, knees, silent
 from graphtide.events.intensities import NODE_KINDS
 from graphtide.features.graph import OWN_MARKS
 from graphtide.features.readings import FORWARD_MARKS, MARK_BLOCKS
-from graphtide.tables.records import STATISTIC_NAMES, STATISTICS
+from graphtide.tables.records import STATISTICS
 
 _WIDTH = 64
-_LATEST = STATISTIC_NAMES.index("latest")
 
 
 class Expected(NamedTuple):
@@ -50,13 +49,8 @@ class Marks(nn.Module):
         sorts = [field.sort for field in layout.encoding.fields for _ in range(field.width)]
         self.register_buffer("numeric", torch.tensor([sort in ("number", "vector") for sort in sorts]))
         self.register_buffer("boolean", torch.tensor([sort == "boolean" for sort in sorts]))
-        columns = [
-            (scale / field.knee, center / field.knee) if field.knee else (0.0, 0.0)
-            for field in layout.encoding.fields
-            for center, scale in zip(field.center, field.scale, strict=True)
-        ]
-        for name, values in zip(("slope", "intercept"), zip(*columns, strict=True), strict=True):
-            self.register_buffer(name, torch.tensor(values).clamp(max=1e30))
+        for name, values in zip(("slope", "intercept"), knees(design), strict=True):
+            self.register_buffer(name, values)
         blocks = torch.tensor([OWN_MARKS if kind in NODE_KINDS else FORWARD_MARKS for kind in range(KINDS)])
         self.register_buffer("item_blocks", blocks, persistent=False)
         for name in ("level", "persistence", "share_of_last"):
@@ -74,7 +68,7 @@ class Marks(nn.Module):
 
     def last_values(self, kinds: Tensor, statistics: Tensor) -> Tensor:
         """[events, attribute columns]: what each event's node or pair last carried, or 0, the mean."""
-        return self._widened(statistics[torch.arange(len(kinds)), self.item_blocks[kinds], _LATEST])
+        return self._widened(statistics[torch.arange(len(kinds)), self.item_blocks[kinds], LAST_VALUE])
 
     def _widened(self, of_tracked: Tensor) -> Tensor:
         """Zeros for the columns that have no statistics, and for all in a model without history."""

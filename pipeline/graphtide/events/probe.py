@@ -102,9 +102,9 @@ class Probe(NamedTuple):
         """Each target's share, or each edge's rate. An unknown target stands for any newcomer."""
         parts = [np.zeros((0, items.targets.shape[1]), np.float32)]
         for piece in items.pieces():
-            table, sources, targets, _ = self._read(piece)
+            table, sources, targets, statistics = self._read(piece)
             scores = score_pairs(
-                self.network, table, piece.kinds, sources, targets, np.arange(len(piece.kinds))
+                self.network, table, piece.kinds, sources, targets, np.arange(len(piece.kinds)), statistics
             )
             live = targets.features[..., IS_LIVE].numpy() > 0
             kinds = piece.kinds[:, None]

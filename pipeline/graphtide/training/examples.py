@@ -60,6 +60,7 @@ class Examples(NamedTuple):
     node_exposure: Tensor  # [events, NODE_SAMPLES]
     edge_sources: Sources  # [events, edge samples, ...]
     edge_targets: Targets
+    edge_values: Tensor
     edge_exposure: Tensor
     waits: Tensor  # [events, 1 + NODE_SAMPLES, KINDS]: steps to their next events, or inf
     watched: Tensor  # [events, 1 + NODE_SAMPLES]: for how many steps they were watched
@@ -142,6 +143,7 @@ def collect(
         node_exposure=torch.from_numpy(negatives.node_weights.reshape(-1, NODE_SAMPLES) * seconds[:, :-1]),
         edge_sources=Sources.of(negatives.edge_sources, edge_times, edge_relations).grouped(edges),
         edge_targets=Targets.of(negatives.edge_targets, edges),
+        edge_values=torch.from_numpy(negatives.edge_values).unflatten(0, (len(rows), edges)),
         edge_exposure=torch.from_numpy(negatives.edge_weights.reshape(-1, edges) * seconds[:, -1:] / edges),
         waits=torch.from_numpy(1 + waits.round()).float(),
         watched=torch.from_numpy(1 + ((ends - node_times) / design.resolution).round()).float(),
@@ -197,6 +199,7 @@ def _blank_negatives(
         edge_sources=Readings.blank(count * edges, SOURCE_FEATURES, links),
         edge_targets=Readings.blank(count * edges, columns, links),
         edge_weights=np.zeros(count * edges, np.float32),
+        edge_values=np.zeros((count * edges, design.layout.tracked_columns), np.float32),
         edge_relations=np.zeros(count * edges, np.int32),
         draws=random.integers(2**62, size=1),
         by_first_choice=by_first_choice,

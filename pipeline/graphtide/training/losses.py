@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from graphtide.events.design import KINDS
-from graphtide.events.inputs import Sources, Targets, embed
+from graphtide.events.inputs import Sources, Targets, edge_values_in, embed
 from graphtide.events.intensities import EDGE_KINDS, PARTNER_KINDS
 from graphtide.events.network import Network
 from graphtide.features.graph import ORIGIN, STRANGER
@@ -102,6 +102,7 @@ def _edge_rates(network: Network, table: Tensor, examples: Examples, kind: Kind)
         table,
         Sources(*map(torch.cat, zip(*sources, strict=True))),
         Targets(*map(torch.cat, zip(*targets, strict=True))),
+        torch.cat([edge_values_in(examples.statistics)[rows], examples.edge_values.flatten(0, 1)]),
     )
     log_rates = network.pair_score(kind)(inputs)[:, 0]
     return _expected_count(log_rates[len(rows) :], exposures) - log_rates[: len(rows)].sum()

@@ -6,14 +6,14 @@ import numpy as np
 
 from graphtide.compiled.kernels import inlined, inner, kernel, uniform
 from graphtide.features.counters import ALIVE, DEGREE, LIVE
-from graphtide.features.graph import FIRST_ENTITY, ORIGIN, RING, STRANGER, STREAM, Graph
+from graphtide.features.graph import FIRST_ENTITY, ORIGIN, OWN_MARKS, RING, STRANGER, STREAM, Graph
 from graphtide.features.paths import END, RECENT_END, RING_END, Paths, entry_of, trace
 from graphtide.features.readings import SLOT, Readings, approach_of, read_source, read_target
 from graphtide.features.update_log import UpdateLog
 from graphtide.state.admission import Events
 from graphtide.state.updates import ADD_EDGE, INTERACTION
 from graphtide.state.walk import Foresight, Observations, apply_and_read, read_before
-from graphtide.tables.records import value_before, version_before
+from graphtide.tables.records import STATISTIC_NAMES, value_before, version_before
 
 RIVALS = 40  # for each event with a partner: that partner, then any newcomer, then others
 NODE_SAMPLES = 4  # for each event: newcomers, a node just seen, one lately seen, and any other
@@ -25,6 +25,7 @@ _RECENT = 8
 _TWO_HOP = 6
 _NEVER_CHOSEN = 2
 _ATTEMPTS = 1024
+_LAST_VALUE = STATISTIC_NAMES.index("latest")
 
 
 class Negatives(NamedTuple):
@@ -38,6 +39,7 @@ class Negatives(NamedTuple):
     edge_sources: Readings  # [events * edge samples]: live edges
     edge_targets: Readings
     edge_weights: np.ndarray
+    edge_values: np.ndarray  # [events * edge samples, tracked columns]: their latest attributes
     edge_relations: np.ndarray
     draws: np.ndarray  # [1]: the random generator's state
     # All nodes, by when each was first a target. Rivals are drawn mostly from those that have been one.
@@ -183,4 +185,7 @@ def _sample_edge(
             read_target(graph, log, paths, approach, ends[1], negatives.edge_targets, index)
             negatives.edge_weights[index] = live_edges
             negatives.edge_relations[index] = relation
+            marks = graph.pairs.marks[pair, version_before(graph.pairs, pair, time), OWN_MARKS]
+            for column in range(marks.shape[1]):
+                negatives.edge_values[index, column] = marks[_LAST_VALUE, column]
             return

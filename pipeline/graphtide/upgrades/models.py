@@ -16,7 +16,7 @@ from graphtide.upgrades import names
 Header = dict[str, Any]
 
 # Weights that came after release 0.2.0, and change nothing as they start.
-_ADDED = re.compile(r"screening\.|.*\.affinity\.|marks\.(level|persistence|spread|share_of_)")
+_ADDED = re.compile(r"screening\.|.*\.(affinity|edge_values)\.|marks\.(level|persistence|spread|share_of_)")
 # Weights that it stored and never read.
 _UNREAD = re.compile(r"events\.pair_scores\.\w+\.\w+_score\.")
 _UNREAD_BY_PAPER = re.compile(

@@ -10,7 +10,7 @@ from torch.nn.functional import leaky_relu
 from graphtide.events import cell
 from graphtide.events.design import WAIT_BINS, Design
 from graphtide.events.input_terms import InputTerms, Updates
-from graphtide.events.inputs import Sources, Targets, embed
+from graphtide.events.inputs import Sources, Targets, edge_values_in, embed
 from graphtide.events.intensities import EDGE_KINDS, HEADROOM, PARTNER_KINDS, Link
 from graphtide.events.waits import QUANTILES, bin_probabilities, probability_within, summarise
 from graphtide.features.graph import ORIGIN
@@ -143,10 +143,15 @@ def plain_node_loss(network, table, example):
 def plain_edge_loss(network, table, example, kind):
     head, loss = network.pair_score(kind), 0
     if example.kinds.item() == kind and example.targets.features[0, 0, IS_LIVE]:
-        loss -= head(embed(table, example.sources, example.targets)).item()
+        loss -= head(
+            embed(table, example.sources, example.targets, edge_values_in(example.statistics))
+        ).item()
     sources = Sources(*(part[0] for part in example.edge_sources))
     live = Targets(*(part[0, :, None] for part in example.edge_targets))
-    return loss + example.edge_exposure[0] @ head(embed(table, sources, live))[:, 0].exp()
+    return (
+        loss
+        + example.edge_exposure[0] @ head(embed(table, sources, live, example.edge_values[0]))[:, 0].exp()
+    )
 
 
 def plain_share_loss(network, table, example, kind):
