@@ -38,7 +38,7 @@ from graphtide_schemas.queries import Answer, Query, Question
 
 # Events are walked in pieces that spread the cost of each call, but stay in the processor's cache.
 _MOST_EVENTS = 4096
-_MOST_CANDIDATES = 32_768
+_MOST_CANDIDATES = 16_384
 _COLUMNS = PREDICTIONS.names
 _repeated = lru_cache(maxsize=16)(pa.repeat)
 _NO_PREDICTIONS = pa.RecordBatch.from_pylist([], PREDICTIONS)

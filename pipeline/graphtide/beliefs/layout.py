@@ -99,6 +99,7 @@ class BeliefLayout(BaseModel):
     usual_gap: int = MICROSECONDS
     transient_links: int = Field(default=8, ge=1, le=_MAX_TRANSIENT_LINKS)
     reads: Reads = Reads()
+    concatenates: bool = False  # a participant brings its extrinsic states side by side (Eq. 4), not summed
 
     @classmethod
     def declared(cls, ontology: Ontology, preset: Preset = "full") -> Self:
@@ -151,6 +152,7 @@ class BeliefLayout(BaseModel):
     ) -> Self:
         options = configured()
         given = {"preset": preset, "time": options.time, "plugins": options.plugins, "ontology": ontology}
+        given["concatenates"] = preset == "paper"
         layout = cls.model_validate({**given, "types": types, "seats": _kept(seats, types), **fitted})
         return layout.model_copy(update={"lineage": lineage_of(layout, seed)})
 

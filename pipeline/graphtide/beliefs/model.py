@@ -130,7 +130,8 @@ class BeliefModel(nn.Module):
         self.space = nn.ModuleDict()
         self.extrinsic = nn.ModuleDict()
         for hop in range(layout.hops):
-            inputs = 2 * width if hop or paper else width
+            brought = self.rules.lanes if layout.concatenates else 1
+            inputs = (1 + brought) * width if hop or paper else width
             labels = int(self.rules.columns[-1]) * paper
             for relation in range(len(layout.relations)):
                 roles = int(np.count_nonzero(self.seat_relation == relation))

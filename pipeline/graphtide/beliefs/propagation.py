@@ -104,7 +104,8 @@ def _round(
     """Eq. 11, then Eq. 9 or 12. Participants bring the extrinsic states in `earlier`, as before the event."""
     width = model.layout.width
     if earlier is not None:
-        own = torch.cat([own, _rows(earlier, chain.before[:, :-1], width).sum(1)], 1)
+        by_lane = _rows(earlier, chain.before[:, :-1], width)
+        own = torch.cat([own, by_lane.flatten(1) if model.layout.concatenates else by_lane.sum(1)], 1)
     table = _table(stored, len(trace.detail))
     for relation, members in _groups(model.seat_relation[trace.seat], len(model.layout.relations)):
         seats = trace.seat[members]

@@ -202,7 +202,7 @@ def _read_shortlist(
     now: int,
 ) -> None:
     index = seen.row[event]
-    relation = np.int64(events.relation[event])
+    relation = events.relation[event]
     screen = seen.screen
     source = read_source(graph, log, events.slots[events.offsets[event]], time, now, seen.later, index)
     trace(graph, paths, source, now)

@@ -202,7 +202,12 @@ def test_states_follow_the_equations_one_event_at_a_time(preset):
         environment = [0] * len(model.framer.columns) + [np.sin(angle), np.cos(angle), np.log1p(size)]
         elapsed = torch.tensor([60.0 * (at - last.get(each, at)) for each in crowd])
         for hop in hops:
-            earlier = [before[0]] if hop or preset == "paper" else []
+            earlier = [before[0]] * hop
+            if preset == "paper":  # Eq. 4: a place for each interaction type
+                assert model.rules.lanes > 1
+                earlier = [
+                    before[0] * int(lane == model.rules.lane[seat]) for lane in range(model.rules.lanes)
+                ]
             messages = model.space[f"{hop}/{model.seat_relation[seat]}"](  # Eq. 11
                 torch.cat([torch.zeros(size, layout.width), *earlier], 1),
                 torch.zeros(size, model.rules.columns[-1]),
