@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from graphtide.cases.grouping import Casebook
+from graphtide.cases.trails import parts_in
 from graphtide.config.cases import CaseOptions
 from graphtide.store.case_rows import CaseProgress, editing, entity_hash, reading
 from graphtide.store.database import Database
@@ -37,9 +38,18 @@ class CaseFiling:
         with editing(self._database, self._pipeline) as (rows, progress):
             start = progress.position if progress.topic_id == topic_id else 0
             new = [each for each in logged if each.offset >= start]
-            open_groups = rows.open_groups({party for each in new for party in each.alert.parties})
+            parties = {part.party for each in new for part in parts_in(each.alert)}
+            sightings = rows.sightings(parties)
+            open_groups = rows.open_groups(
+                {party for each in new for party in each.alert.parties},
+                {seen.case_id for seen in sightings.values()},
+            )
             book = Casebook(
-                self._options, open_groups, lambda day: rows.groups(cases.c.day == day), progress.now
+                self._options,
+                open_groups,
+                sightings,
+                lambda day: rows.groups(cases.c.day == day),
+                progress.now,
             )
             kept = [
                 {
@@ -53,6 +63,7 @@ class CaseFiling:
                 if (case_id := book.add(alert, number))
             ]
             rows.save(book.changed.values(), progress)
+            rows.replace_sightings(parties, book.grown, book.trails())
             rows.execute_many(case_alerts.insert().values(pipeline=self._pipeline), kept)
             progress.topic_id = topic_id
             progress.position = max(start, end)

@@ -12,9 +12,10 @@ import sqlalchemy as sql
 from pydantic import BaseModel, Field
 
 from graphtide.cases.grouping import Group
+from graphtide.cases.trails import Sighting
 from graphtide.state.ownership import digests
 from graphtide.store.database import Database
-from graphtide.store.tables import case_alerts, case_progress, cases
+from graphtide.store.tables import case_alerts, case_progress, case_trails, cases
 from graphtide.tables.arrow import SEPARATOR
 from graphtide_schemas.cases import Alert, Case
 from graphtide_schemas.codec import decode, encode
@@ -72,13 +73,33 @@ class CaseRows:
     def group(self, case_id: str) -> Group | None:
         return next(iter(self.groups(cases.c.case_id == case_id)), None)
 
-    def open_groups(self, entities: Iterable[Entity]) -> list[Group]:
-        hashes = list(set(map(entity_hash, entities)))
+    def open_groups(self, entities: Iterable[Entity], case_ids: Iterable[str]) -> list[Group]:
+        """Those about these entities, and those with these ids."""
+        wanted = ((cases.c.entity, map(entity_hash, entities)), (cases.c.case_id, case_ids))
         return [
             each
-            for some in _chunks(hashes)
-            for each in self.groups(cases.c.is_open, cases.c.entity.in_(some))
+            for column, values in wanted
+            for some in _chunks(values)
+            for each in self.groups(cases.c.is_open, column.in_(some))
         ]
+
+    def sightings(self, parties: Iterable[str]) -> dict[str, Sighting]:
+        query = self.select(case_trails.c.party, *(case_trails.c[name] for name in Sighting._fields))
+        return {
+            party: Sighting(*seen)
+            for some in _chunks(parties)
+            for party, *seen in self.connection.execute(query.where(case_trails.c.party.in_(some)))
+        }
+
+    def replace_sightings(
+        self, outdated: Iterable[str], case_ids: Iterable[str], new: dict[str, Sighting]
+    ) -> None:
+        """In place of those of these parties, and of these cases."""
+        for column, values in ((case_trails.c.party, outdated), (case_trails.c.case_id, case_ids)):
+            for some in _chunks(values):
+                self.delete(case_trails, column.in_(some))
+        rows = [{"party": party, **seen._asdict()} for party, seen in new.items()]
+        self.execute_many(case_trails.insert().values(pipeline=self.pipeline), rows)
 
     def with_alerts(self, case: Case) -> Case:
         query = self.select(case_alerts.c.content).where(case_alerts.c.case_id == case.case_id)
@@ -91,7 +112,7 @@ class CaseRows:
         known = self.select(cases.c.case_id, cases.c.content, cases.c.revision)
         stored = {
             row.case_id: row
-            for some in _chunks(list(by_id))
+            for some in _chunks(by_id)
             for row in self.connection.execute(known.where(cases.c.case_id.in_(some)))
         }
         new = []
@@ -150,6 +171,7 @@ def _row(group: Group) -> dict[str, Any]:
     }
 
 
-def _chunks(values: list[str]) -> Iterator[list[str]]:
+def _chunks(repeating: Iterable[str]) -> Iterator[list[str]]:
+    values = list(set(repeating))
     for start in range(0, len(values), _VALUES_IN_A_STATEMENT):
         yield values[start : start + _VALUES_IN_A_STATEMENT]

@@ -112,6 +112,19 @@ cases = Table(
     Index("graphtide_cases_by_revision", "pipeline", "revision"),
 )
 
+case_trails = Table(
+    "graphtide_case_trails",
+    metadata,
+    Column("pipeline", String, primary_key=True),
+    Column("party", String, primary_key=True),  # a hash. The rest is its Sighting
+    Column("case_id", String, nullable=False),
+    Column("alert_count", BigInteger, nullable=False),
+    Column("role", String, nullable=False),
+    Column("is_reached", Boolean, nullable=False),
+    ForeignKeyConstraint(["pipeline", "case_id"], [cases.c.pipeline, cases.c.case_id], ondelete="CASCADE"),
+    Index("graphtide_case_trails_by_case", "pipeline", "case_id"),
+)
+
 case_alerts = Table(
     "graphtide_case_alerts",
     metadata,

@@ -4,6 +4,7 @@ import math
 import random
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 
@@ -18,6 +19,7 @@ from graphtide.store.database import Database
 from graphtide.store.erasures import Erasures
 from graphtide_schemas.cases import CaseState
 from graphtide_schemas.kinds import Entity
+from graphtide_schemas.records import Participant
 from tests.support.cases import alert
 from tests.support.records import NOON
 
@@ -71,6 +73,30 @@ def test_parties_to_the_same_events_share_a_case_but_a_server_does_not_swallow_i
     assert book.counts() == [("ann", 3), ("server", 2), ("eve", 1)]
 
 
+def hop(user, origin, destination, **more):
+    parties = [("user", user), ("from", origin), ("to", destination)]
+    return replace(
+        alert(user, **more), entities=tuple(Participant(role, "node", name) for role, name in parties)
+    )
+
+
+def test_a_case_follows_a_path_from_its_latest_alert_only(new_book):
+    book = new_book()
+    book.add(hop("ann", "laptop", "db"), hop("bob", "db", "vault"))
+    book.add(hop("bob", "mail", "files"))  # after a step that raised no alert
+    book.add(hop("cy", "desk", "files"), hop("dee", "vault", "backup"))
+    book.add(hop("eve", "backup", "db", hours=9))
+    assert sorted(book.counts()) == [("ann", 3), ("cy", 1), ("dee", 1), ("eve", 1)]
+
+
+def test_a_case_of_one_alert_passes_to_the_party_that_the_next_is_about(new_book):
+    book = new_book().add(alert("ann", "sprayer"))
+    (single,) = book.listed()
+    book.add(alert("sprayer", "bob")).add(alert("sprayer", "cy"), alert("cy"), alert("ann"))
+    assert sorted(book.counts()) == [("ann", 1), ("cy", 1), ("sprayer", 3)]
+    assert book.listed()[0].case_id == single.case_id
+
+
 def test_a_full_day_takes_a_case_only_in_place_of_a_far_weaker_one_that_is_not_judged(new_book):
     book = new_book(per_day=2).add(alert("a", severity=3), alert("b", severity=3.1), alert("c", severity=3.2))
     assert book.counts() == [("b", 1), ("a", 1)]
@@ -95,9 +121,7 @@ def test_batches_and_repeats_are_invisible_and_no_day_passes_its_budget(new_book
     chance = random.Random(0)
     names = [f"n{number}" for number in range(40)]
     alerts = [
-        alert(
-            *chance.sample(names, 3), hours=step / 6, severity=3 + chance.expovariate(2), event_id=str(step)
-        )
+        hop(*chance.sample(names, 3), hours=step / 6, severity=3 + chance.expovariate(2), event_id=str(step))
         for step in range(500)
     ]
     whole = new_book(per_day=3, quiet_hours=2).add(*alerts)

@@ -47,10 +47,23 @@ def upgrade() -> None:
         Column("logged", BigInteger, nullable=False),
         Column("parties", String, nullable=False),
         Column("content", LargeBinary, nullable=False),
-        ForeignKeyConstraint(
-            ["pipeline", "case_id"],
-            ["graphtide_cases.pipeline", "graphtide_cases.case_id"],
-            ondelete="CASCADE",
-        ),
+        _of_a_case(),
     )
-    op.create_index("graphtide_case_alerts_by_case", "graphtide_case_alerts", ["pipeline", "case_id"])
+    op.create_table(
+        "graphtide_case_trails",
+        Column("pipeline", String, primary_key=True),
+        Column("party", String, primary_key=True),
+        Column("case_id", String, nullable=False),
+        Column("alert_count", BigInteger, nullable=False),
+        Column("role", String, nullable=False),
+        Column("is_reached", Boolean, nullable=False),
+        _of_a_case(),
+    )
+    for table in ("graphtide_case_alerts", "graphtide_case_trails"):
+        op.create_index(f"{table}_by_case", table, ["pipeline", "case_id"])
+
+
+def _of_a_case() -> ForeignKeyConstraint:
+    return ForeignKeyConstraint(
+        ["pipeline", "case_id"], ["graphtide_cases.pipeline", "graphtide_cases.case_id"], ondelete="CASCADE"
+    )
