@@ -141,9 +141,9 @@ class HeadFit:
         if self._is_forecast or (self.units < _MANY and self.held_out.any()):
             self._descend(np.flatnonzero(everything), steps // 2 + 1)
         if self._is_forecast and has_trees:
-            self._fit_trees(everything)
+            self._fit_trees(everything, fineness=2)
 
-    def _fit_trees(self, rows: np.ndarray) -> None:
+    def _fit_trees(self, rows: np.ndarray, fineness: int = 1) -> None:
         estimator = self.estimator
         mean, deviation = estimator.units
         truth = ((self._labels - mean) / deviation).numpy() if estimator.numeric else self._kind
@@ -151,7 +151,7 @@ class HeadFit:
             return
         weight = self.weight.numpy() * self.units / len(truth)
         stopping = self.held_out & (not self._is_forecast)
-        estimator.trees.fit(self._blurred_readings(rows), truth[rows], weight[rows], stopping[rows])
+        estimator.trees.fit(self._blurred_readings(rows), truth[rows], weight[rows], stopping[rows], fineness)
         estimator.trees.leaves[0] -= self._shift
         estimator.blend.copy_(estimator.blend or torch.tensor(0.5))
 
@@ -190,6 +190,7 @@ class HeadFit:
         """
         estimator = self.estimator
         rows = np.flatnonzero(self.held_out)
+        estimator.mixes.fill_(not estimator.numeric)
         with torch.no_grad():
             opinions = estimator.opinions(self.states[rows], self.readings[rows])
         weight = torch.from_numpy(self.examples.weight[rows].astype(np.float32))
@@ -199,7 +200,8 @@ class HeadFit:
 
         def objective() -> Tensor:
             search.zero_grad()
-            outputs = torch.lerp(*opinions, (change[0] * sets_blend).sigmoid()) * change[1].exp() + change[2:]
+            blended = estimator.blended(opinions, (change[0] * sets_blend).sigmoid())
+            outputs = blended * change[1].exp() + change[2:]
             prior = 2 * change[:2].square().sum() + 8 * change[2:].square().sum()
             total = (self._losses(outputs, rows) @ weight + prior) / (1 + weight.sum()) ** 0.5
             total.backward()

@@ -32,6 +32,7 @@ class Estimator(nn.Module):
     gain: Tensor
     offset: Tensor
     blend: Tensor
+    mixes: Tensor
     units: Tensor
     usual: Tensor
     trained: Tensor
@@ -53,6 +54,7 @@ class Estimator(nn.Module):
         self.trees = Trees(outputs) if trees else None
         self.register_buffer("timely", torch.tensor(False))  # has learned from events as they happened
         self.register_buffer("blend", torch.zeros(()))  # the trees' share of the output
+        self.register_buffer("mixes", torch.tensor(False))  # it blends probabilities, not their logarithms
         self.register_buffer("evidence", torch.from_numpy(evidence), persistent=False)
         self.register_buffer("center", torch.zeros(states + readings))
         self.register_buffer("scale", torch.ones(states + readings))
@@ -64,7 +66,8 @@ class Estimator(nn.Module):
         self.register_buffer("shares", torch.zeros(outputs))  # each class's, among those, when first trained
 
     def _load_from_state_dict(self, stored: Any, prefix: str, *arguments: Any) -> None:
-        stored.setdefault(f"{prefix}shares", torch.zeros_like(self.shares))
+        for name in ("shares", "mixes"):
+            stored.setdefault(prefix + name, torch.zeros_like(self.get_buffer(name)))
         super()._load_from_state_dict(stored, prefix, *arguments)
 
     @property
@@ -88,7 +91,14 @@ class Estimator(nn.Module):
         return output, self.trees(readings[:, : self.width]) if self.trees and self.blend else output
 
     def outputs(self, states: Tensor, readings: Tensor) -> Tensor:
-        return torch.lerp(*self.opinions(states, readings), self.blend) * self.gain + self.offset
+        return self.blended(self.opinions(states, readings), self.blend) * self.gain + self.offset
+
+    def blended(self, opinions: tuple[Tensor, Tensor], blend: Tensor) -> Tensor:
+        """As a mean of probabilities, neither opinion can overrule the other by being sure of itself."""
+        if not self.mixes or opinions[0] is opinions[1]:
+            return torch.lerp(*opinions, blend)
+        of_readout, of_trees = (each.T.log_softmax(0).T for each in opinions)
+        return torch.logaddexp(of_readout + torch.log1p(-blend), of_trees + blend.log())
 
     def forward(self, states: Tensor, readings: Tensor) -> Tensor:
         """Calibrated probabilities, [n, classes], or numbers, [n, 1]."""

@@ -53,12 +53,14 @@ def train_beliefs(
     progress: Report | None = None,
     start: BeliefEngine | None = None,
     network: Network | None = None,
+    only: Collection[str] | None = None,
 ) -> BeliefModel | None:
     """None without targets. A head that has no labels stays as it was.
 
     `preset` is "paper", "intrinsic", or anything else for the default. With `start`, training goes on from
     its weights and its state, which is left as it is, and the result keeps what that state has learned.
     An event's risk reads the intensities of `network`, with which it must then be served.
+    With `only`, no head learns but those of these targets' own types.
     """
     if start is None and not ontology.targets:
         return None
@@ -71,7 +73,9 @@ def train_beliefs(
     if _has_labels(events):
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.manual_seed(seed)
-            training = _Training(model, events, start, np.random.default_rng(seed), network, _HIDDEN_SHARE)
+            training = _Training(
+                model, events, start, np.random.default_rng(seed), network, _HIDDEN_SHARE, only
+            )
             training.run(effort, progress or (lambda *_: None))
     return model
 
@@ -115,8 +119,10 @@ class _Training:
         random: np.random.Generator,
         network: Network | None = None,
         hidden: float = 0,
+        only: Collection[str] | None = None,
     ) -> None:
         self.model = model
+        self._only = only
         self.schedule = configured().schedule
         with borrowed(start.state) if start else nullcontext():
             engine = BeliefEngine(model, state=start.state if start else None)
@@ -154,6 +160,10 @@ class _Training:
         for head, estimator, earlier in zip(
             model.layout.heads, model.estimators, before.estimators, strict=True
         ):
+            if self._only is not None and (
+                head.derived or model.layout.targets[head.target][0] not in self._only
+            ):
+                continue
             examples = examples_for(history, model.layout, head, bool(earlier.timely), random)
             if len(examples.label):
                 yield HeadFit(estimator, examples, model.rules, random)

@@ -14,14 +14,10 @@ from graphtide.compiled.kernels import kernel
 
 DEPTH = 4
 _LEAVES = 2**DEPTH
-_GROWTH = {
-    "max_iter": 100,
-    "max_depth": DEPTH,
-    "learning_rate": 0.1,
-    "l2_regularization": 5.0,  # in labels
-    "max_features": 0.3,
-    "n_iter_no_change": 10,
-}
+_TREES = 100
+_LEARNING_RATE = 0.1
+_COLUMNS_A_SPLIT = 0.3
+_GROWTH = {"max_depth": DEPTH, "l2_regularization": 5.0, "n_iter_no_change": 10, "random_state": 0}
 _BINS = 64
 _BINNED_SAMPLE = 20_000
 _NEVER_SEEN = -20.0  # the score of a class that no example has
@@ -87,11 +83,18 @@ class Trees(nn.Module):
         )
         return torch.from_numpy(outputs)
 
-    def fit(self, readings: np.ndarray, truth: np.ndarray, weight: np.ndarray, held_out: np.ndarray) -> Any:
+    def fit(
+        self,
+        readings: np.ndarray,
+        truth: np.ndarray,
+        weight: np.ndarray,
+        held_out: np.ndarray,
+        fineness: int = 1,
+    ) -> Any:
         """Adds trees, while the loss on any rows `held_out` falls. Returns scikit-learn's model.
 
         With one output, `truth` is a number. With more it is a class, and the outputs are logits.
-        A weight of 1 is a label.
+        A weight of 1 is a label. `fineness` spreads the same fit over that many times the trees.
         """
         # Imported here, since serving does without it.
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -101,7 +104,13 @@ class Trees(nn.Module):
         codes = bins.codes(readings)
         taught = ~held_out
         learner = HistGradientBoostingRegressor if outputs == 1 else HistGradientBoostingClassifier
-        model = learner(**_GROWTH, early_stopping=bool(held_out.any()), random_state=0)
+        model = learner(
+            max_iter=_TREES * fineness,
+            learning_rate=_LEARNING_RATE / fineness,
+            max_features=_COLUMNS_A_SPLIT / fineness,
+            early_stopping=bool(held_out.any()),
+            **_GROWTH,
+        )
         validation = {
             "X_val": codes[held_out],
             "y_val": truth[held_out],

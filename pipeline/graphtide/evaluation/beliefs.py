@@ -47,9 +47,7 @@ def evaluate_beliefs(
     report = progress or (lambda *_: None)
     labelled = [each for name in ontology.targets if len((each := stream.labels(name, ontology)).entity)]
     found: dict[str, Results] = {}
-    trained_before = cache(
-        lambda cut, preset=preset: train(stream.batch[:cut], preset=preset, network=network)
-    )
+    trained_before = cache(lambda cut, **choice: train(stream.batch[:cut], network=network, **choice))
     protocol = RiskProtocol(test_from, budget, model, network, baselines)
     for labels in labelled:
         is_event = ontology.is_transient(labels.target.entity)

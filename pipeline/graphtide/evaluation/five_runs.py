@@ -1,6 +1,7 @@
 """Beliefs at a stream's end, from a fifth of the labels, beside label propagation and attributes."""
 
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,7 @@ def five_runs(
     stream: LabelledStream, targets: list[TargetLabels], train: Trainer, history: int, report: Report
 ) -> dict[str, Results]:
     """Run k knows each target's labels at positions k mod 5, sorted by class, and is scored on the rest."""
+    train = partial(train, only=[labels.name for labels in targets])
     runs = [_run_of_each(stream, labels, history) for labels in targets]
     truths: dict[str, list[np.ndarray]] = defaultdict(list)
     estimates: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))

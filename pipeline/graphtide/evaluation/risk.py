@@ -73,7 +73,7 @@ def as_it_happens(
     rivals = {}
     if protocol.baselines:
         rivals["label propagation"] = _share_nearby(stream, labels, rare, first_row[entities])
-        rivals["intrinsic only"] = risks_under(train(cut, preset="intrinsic"))[entities]
+        rivals["intrinsic only"] = risks_under(train(cut, preset="intrinsic", only=(labels.name,)))[entities]
         report(_STAGE, 2, 3)
         if (by_trees := _by_window_features(stream, labels, rare, first_row, cut, tested)) is not None:
             rivals["window features and trees"] = by_trees
