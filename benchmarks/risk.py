@@ -32,13 +32,17 @@ def read_labelled(folder: Path, name: str) -> EventFile:
     return read(path, labelled=True)
 
 
-def risk(folder: Path, name: str, seeds: int) -> dict[str, object]:
+def risk(folder: Path, name: str, seeds: int, peer: bool) -> dict[str, object]:
     events = read_labelled(folder, name)
     test_from = DATA_SETS.get(name, DataSet()).test_from
     runs = []
     for seed in range(seeds):
         found = evaluate(
-            events, TrainingSettings(seed=seed), ["belief_ap"], test_from=test_from, baselines=not seed
+            events,
+            TrainingSettings(seed=seed),
+            ["belief_ap"],
+            test_from=test_from,
+            baselines=peer and not seed,
         )
         runs.append(found.measures["belief_ap"])
         note(f"{name}, seed {seed}: {runs[-1].value:.4f} {runs[-1].baselines}")
@@ -47,7 +51,7 @@ def risk(folder: Path, name: str, seeds: int) -> dict[str, object]:
         "mean": statistics.mean(values),
         "worst": min(values),
         "best": max(values),
-        PEER: runs[0].baselines[PEER],
+        PEER: runs[0].baselines.get(PEER, ""),
     }
 
 
@@ -91,9 +95,16 @@ def main() -> None:
     parts = [*FILES, "laundering", "late_labels"]
     options.add_argument("--parts", nargs="+", choices=parts, default=parts)
     options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--no-peer", action="store_true")
     options.add_argument("--rows-a-round", type=int, default=BATCH, help="for a trainer that is behind")
     given = options.parse_args()
-    tables = [{name: risk(given.folder, name, given.seeds) for name in given.parts if name in FILES}]
+    tables = [
+        {
+            name: risk(given.folder, name, given.seeds, not given.no_peer)
+            for name in given.parts
+            if name in FILES
+        }
+    ]
     if "laundering" in given.parts:
         tables.append(laundering(given.folder))
     if "late_labels" in given.parts:
