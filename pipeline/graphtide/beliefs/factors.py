@@ -44,6 +44,7 @@ class _Block(NamedTuple):
     """The part of a reading about the entity itself, or about one type of its counterparts."""
 
     first: int
+    role: str
     name: str
     is_one: bool  # it is about a single entity, so its counts are exact
 
@@ -104,13 +105,13 @@ class Factors:
         if self._layout.preset != "full":
             return
         first = 2 * self._attribute_columns
-        yield _Block(first, f"this {self._type}", not self._is_transient)
+        yield _Block(first, "past", f"this {self._type}", not self._is_transient)
         blocks = self._layout.blocks(self._type)
         for number, (entity_type, name) in enumerate(blocks, 1):
             parts = sum(each.type == entity_type for each in blocks)
             is_one = self._is_transient and self._most_at_once(entity_type) <= parts
             words = f"this {name}" if is_one else f"each {name} that it met"
-            yield _Block(first + number * self._rules.block, words, is_one)
+            yield _Block(first + number * self._rules.block, name, words, is_one)
 
     def _most_at_once(self, entity_type: str) -> float:
         """How many of this type one interaction can have."""
@@ -137,8 +138,8 @@ class Factors:
         given &= (readings[:, span] != usual).any(axis=1)
         readings[given, span] = usual
         if (number := self._number(span)) is not None:
-            readings[np.ix_(given, [self._deviation_column(block, number) for block in self._blocks])] = 0
             for block in self._blocks:
+                readings[given, self._deviation_column(block, number)] = 0
                 columns = block.first + self._marks_of(number)
                 readings[np.ix_(given, columns)] = self._usual[columns]
 
@@ -224,6 +225,8 @@ class Factors:
         recent, ever = (
             round(math.expm1(profile[span * self._rules.marks + COUNT])) for span in (RECENTLY, EVER)
         )
+        if not ever:
+            return f"it has no {block.role}"
         span = duration(self._rules.scales[1] / MICROSECONDS)
         return f"the activity of {block.name}: {recent:,} in about the last {span}, of {ever:,} events in all"
 
@@ -234,7 +237,7 @@ class Factors:
 
     def _usual_patterns(self, block: _Block, readings: np.ndarray) -> None:
         columns = self._pattern_columns(block).ravel()
-        readings[:, columns] = self._usual[columns]
+        readings[:, columns] = np.minimum(readings[:, columns], self._usual[columns])
 
     def _pattern_words(self, block: _Block, reading: np.ndarray) -> str:
         """The one that is furthest above its usual: in this event, or in a lasting entity's whole past."""

@@ -151,7 +151,12 @@ class BeliefLayout(BaseModel):
         **fitted: object,
     ) -> Self:
         options = configured()
-        given = {"preset": preset, "time": options.time, "plugins": options.plugins, "ontology": ontology}
+        given: dict[str, object] = {
+            "preset": preset,
+            "time": options.time,
+            "plugins": options.plugins,
+            "ontology": ontology,
+        }
         given["concatenates"] = preset == "paper"
         layout = cls.model_validate({**given, "types": types, "seats": _kept(seats, types), **fitted})
         return layout.model_copy(update={"lineage": lineage_of(layout, seed)})
