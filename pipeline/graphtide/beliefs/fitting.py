@@ -21,7 +21,6 @@ _INERTIA = 8.0
 _NO_USUAL_SHARE = 0.5
 _STATE_SPREAD = 0.5
 _LEAST_OF_A_CLASS = 20
-_CLEARLY_WORSE = 1.1  # times the loss
 _COUNTER_BLUR = 0.3  # of the logarithm
 _MANY = 1000  # labelled units: enough for trees, and to spare those held out
 
@@ -196,10 +195,6 @@ class HeadFit:
             opinions = estimator.opinions(self.states[rows], self.readings[rows])
         weight = torch.from_numpy(self.examples.weight[rows].astype(np.float32))
         sets_blend = self._warm or self._is_forecast
-        of_readout, of_trees = (self._losses(each, rows) @ weight for each in opinions)
-        if self._is_forecast and of_readout > _CLEARLY_WORSE * of_trees:
-            # A network that drift has upset once would be upset again, in ways that no blend foresees.
-            opinions = (opinions[1], opinions[1])
         change = torch.zeros(2 + self._classes, requires_grad=True)
         search = torch.optim.LBFGS([change], max_iter=30, line_search_fn="strong_wolfe")
 
@@ -214,8 +209,7 @@ class HeadFit:
 
         search.step(objective)
         with torch.no_grad():
-            blend = 1.0 if opinions[0] is opinions[1] else change[0].sigmoid()
-            estimator.blend.copy_(blend * (estimator.blend > 0))
+            estimator.blend.copy_(change[0].sigmoid() * (estimator.blend > 0))
             estimator.gain.copy_(change[1].exp())
             estimator.offset.copy_(change[2:])
             estimator.trained.clamp_(min=self.units)
