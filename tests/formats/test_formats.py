@@ -19,7 +19,7 @@ def test_what_a_release_stored_still_opens_and_gives_the_same_predictions(releas
         archive.extractall(tmp_path)
     found = resume(tmp_path)
     figures = json.loads((tmp_path / "expected.json").read_text())
-    # The samples have an earlier anomaly score, which kept no state. Today's starts with the inbox.
+    # The releases had another anomaly score, which kept no state. Today's starts with their inboxes.
     assert len(found["anomaly"]) == len(figures.pop("anomaly"))
     assert 0 <= min(found["anomaly"]) < 0.5 < max(found["anomaly"]) < 0.999
     for name, expected in figures.items():

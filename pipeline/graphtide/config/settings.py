@@ -146,8 +146,8 @@ class Settings(Section):
             seconds(capacity.label_horizon)
         except GraphtideError as error:
             raise ValueError(f"label_horizon: {error}") from None
-        if min(capacity.entities, capacity.pairs) < 1:
-            raise ValueError("entities and pairs must be at least 1")
+        if min(capacity.entities, capacity.pairs, capacity.evidence) < 1:
+            raise ValueError("entities, pairs and evidence must be at least 1")
         return capacity
 
 

@@ -51,6 +51,9 @@ MEANINGS = {
         less_is_better=True,
     ),
     "anomaly_auc": Meaning("Anomalies", "AUC of the anomaly score against the truth."),
+    "anomaly_ap": Meaning(
+        "Anomalies: precision", "Average precision of the anomaly score against the truth."
+    ),
     "alert_rate": Meaning(
         "False alerts",
         "Share of usual events that score above 0.999. It should be from 0.0005 to 0.002.",

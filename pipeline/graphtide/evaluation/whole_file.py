@@ -21,6 +21,7 @@ from graphtide.evaluation.protocol import (
 from graphtide.evaluation.results import Evaluation
 from graphtide.evaluation.timeline import TEST_FROM, CannotEvaluate, TestFrom, start_of_test
 from graphtide.files import EventFile
+from graphtide.files.verdicts import VerdictFile
 from graphtide.model import Model
 from graphtide.training import TrainingSettings
 from graphtide_schemas.kinds import Kind
@@ -51,6 +52,7 @@ def evaluate(
     test_from: TestFrom = TEST_FROM,
     every: int | None = None,
     truth: np.ndarray | None = None,
+    verdicts: VerdictFile | None = None,
     label_delay: float = 0,
     budget: float | None = None,
     model: Model | None = None,
@@ -102,6 +104,7 @@ def evaluate(
             test_from=test_from,
             every=every,
             truth=truth,
+            verdicts=verdicts,
             baselines=baselines,
             progress=progress,
         )

@@ -14,6 +14,7 @@ from graphtide_workers.cli.inputs import (
     File,
     FileFlags,
     History,
+    Verdicts,
     prepare_models,
     seconds,
     with_file_flags,
@@ -32,6 +33,7 @@ def evaluate(
     truth: Annotated[
         Path | None, typer.Option(metavar="FILE", help="0 or 1 for each row of FILE: is it an anomaly?")
     ] = None,
+    verdicts: Verdicts = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as one JSON object.")] = False,
     report: Annotated[Path | None, typer.Option(metavar="HTML", help="Write a page with plots.")] = None,
     measure: Annotated[
@@ -70,7 +72,7 @@ def evaluate(
     """
     from graphtide import evaluation
     from graphtide.evaluation.report import render_report
-    from graphtide.files import read_truth
+    from graphtide.files import read_truth, read_verdicts
     from graphtide.model import Model
     from graphtide.training import TrainingSettings
 
@@ -89,6 +91,7 @@ def evaluate(
             test_from=start,
             every=every,
             truth=read_truth(truth) if truth else None,
+            verdicts=read_verdicts(verdicts, events.ontology.columns) if verdicts else None,
             budget=reviews,
             model=trained,
             progress=progress,

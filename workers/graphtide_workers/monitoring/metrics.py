@@ -109,6 +109,7 @@ CATALOGUE = (
         "Alerts that have not been filed under cases. Only the worker with shard 0 reports it.",
         lambda now: now.status.keeper.lag if now.status.keeper else None,
     ),
+    _size("verdicts", "Verdicts in force: not withdrawn, and with their event's evidence.", "verdicts"),
     _size("state_bytes", "Memory held by the state.", "bytes"),
     _size("state_entities", "Entities in the state.", "entities"),
     _size("state_transients", "Transient entities, such as payments, in the state.", "transients"),
