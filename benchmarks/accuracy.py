@@ -10,7 +10,6 @@ from graphtide.config.options import Preset
 from graphtide.evaluation import Evaluation, Measure, evaluate
 from graphtide.evaluation.verdicts import best_rule
 from graphtide.evaluation.whole_file import BELIEF_MEASURES
-from graphtide.files import read_truth
 from graphtide.training import TrainingSettings
 
 RANKING = ("mrr", "ap", "search_recall")
@@ -18,16 +17,14 @@ RECOMMENDING = ("new_partner_mrr", "listed_hits", "queried_hits")
 WAITS = ("wait_mae", "wait_coverage")
 MEASURED = {
     "uci": (*RANKING, *RECOMMENDING, *WAITS),
-    "wikipedia": (*RANKING, *RECOMMENDING, *WAITS, "anomaly_auc"),
+    "wikipedia": (*RANKING, *RECOMMENDING, *WAITS),
     "enron": RANKING,
     "bitcoin-otc": (*RANKING, *RECOMMENDING, "attribute_rmse", "belief_auc"),
     "yelpchi": ("mrr", *RECOMMENDING),
     "cow-states": ("attribute_rmse",),
-    "bitcoin-otc-slade": ("anomaly_auc",),
     "routing": ("deletion_auc",),
     "parliament": ("mrr", "deletion_auc", "attribute_rmse"),
     "icews14": RANKING,
-    "darpa": ("anomaly_auc",),
     "highschool": ("macro_f1",),
     "hospital": ("macro_f1",),
     "mail": ("macro_f1",),
@@ -51,7 +48,6 @@ def measure_file(
         TrainingSettings(preset=preset, seed=seed),
         measures,
         test_from=data_set.test_from,
-        truth=read_truth(folder / f"{name}.truth.csv.gz") if "anomaly_auc" in measures else None,
         label_delay=data_set.label_delay,
         **protocol,
     )

@@ -77,6 +77,8 @@ LINE = (
 )
 _STREAM_COLUMNS = (
     Column("alerts.began", "int64", is_time=True),
+    Column("alerts.traffic", "float64", (SPANS,)),  # all anchors' events, less their floods
+    Column("alerts.counted", "int64", is_time=True),  # when those were last faded
     Column("alerts.roles", "int64", (ROLES,)),
     Column("alerts.mass", "float32", (_ROWS, BINS)),
     Column("alerts.rarity", "float32", (_ROWS, BINS)),

@@ -58,6 +58,12 @@ class Counters(NamedTuple):
     unsaved: np.ndarray
 
 
+class Stream(NamedTuple):
+    began: np.ndarray  # [1]
+    counted: np.ndarray  # [1]
+    traffic: np.ndarray  # [SPANS]
+
+
 class Company(NamedTuple):
     company: np.ndarray  # [nodes, COMPANY]: the latest first
     meetings: np.ndarray  # with each
@@ -121,7 +127,7 @@ def count(
     counters: Counters,
     company: Company,
     attributes: AttributeColumns,
-    began: np.ndarray,
+    stream: Stream,
     events: Events,
     roles: np.ndarray,
     out: Counted,
@@ -131,9 +137,9 @@ def count(
     for event, time in enumerate(events.time):
         first = events.offsets[event]
         end = events.offsets[event + 1]
-        if not began[0]:
-            began[0] = time | 1
-        out.age[event] = max(time - began[0], 0) / MICROSECONDS + 1
+        if not stream.began[0]:
+            stream.began[0] = time | 1
+        out.age[event] = max(time - stream.began[0], 0) / MICROSECONDS + 1
         _read_attributes(attributes, events, event, out)
         _choose_parties(roles, first, end, out.parties[event])
         _find_newest(company, events.slots, first, end, out.parties[event], out)
@@ -145,10 +151,10 @@ def count(
                 out.in_role[position] = _count_role(counters, node, roles[position])
         for window in range(ALL_TIME):
             shares[window] = share_in_window(window, out.age[event])
-        out.baseline[event] = _raise_baseline(counters, events.slots[first], shares)
+        out.baseline[event] = _raise_baseline(counters, stream, events.slots[first], time, shares[_HOUR])
         if events.owned[event]:
             for position in range(first, end):
-                _weigh(out, event, position, position == first, shares)
+                _weigh(out, event, position, position == first, shares, stream.traffic)
             _write_profile(out, event)
         if events.kind[event] == _DELETE_NODE:
             _forget(counters, company, events.slots[first])
@@ -251,8 +257,7 @@ def _fire(
     novel = counters.alert_novelty[node]
     elapsed = (time - counters.alert_time[node]) / MICROSECONDS
     for window in range(ALL_TIME if elapsed > 0 else 0):
-        windows = elapsed / WINDOW_SECONDS[window]
-        kept = math.exp(-windows) if windows < 16 else 0.0
+        kept = _kept_after(elapsed, window)
         for side in range(2):
             events[side, window] = _faded(events[side, window], kept)
             novel[side, 0, window] = _faded(novel[side, 0, window], kept)
@@ -282,11 +287,34 @@ def _count_role(counters: Counters, node: int, role: int) -> float:
 
 
 @inlined
-def _raise_baseline(counters: Counters, anchor: int, shares: np.ndarray) -> float:
-    """An anchor's usual rate follows its events, but only up to a few times what it was."""
-    allowed = _BASELINE_GROWTH * (counters.alert_baseline[anchor] * shares[_HOUR] + _BASELINE_GROWTH)
-    counters.alert_baseline[anchor] += min(allowed / counters.alert_events[anchor, 0, _HOUR], 1.0)
+def _raise_baseline(counters: Counters, stream: Stream, anchor: int, time: int, share: float) -> float:
+    """An anchor's usual rate follows its events, up to a few times what the stream's pace explains."""
+    _note_traffic(stream, time, _counts_as(counters, anchor, share))
+    pace = stream.traffic[_HOUR] / stream.traffic[ALL_TIME]
+    counters.alert_baseline[anchor] += _counts_as(counters, anchor, max(share, pace))
     return counters.alert_baseline[anchor]
+
+
+@inlined
+def _counts_as(counters: Counters, anchor: int, share: float) -> float:
+    """1, unless its last hour is far beyond this share of its baseline."""
+    allowed = _BASELINE_GROWTH * (counters.alert_baseline[anchor] * share + _BASELINE_GROWTH)
+    return min(allowed / counters.alert_events[anchor, 0, _HOUR], 1.0)
+
+
+@inlined
+def _note_traffic(stream: Stream, time: int, weight: float) -> None:
+    elapsed = max(time - stream.counted[0], 0) / MICROSECONDS
+    stream.counted[0] = time
+    for window in range(ALL_TIME):
+        stream.traffic[window] = stream.traffic[window] * _kept_after(elapsed, window) + weight
+    stream.traffic[ALL_TIME] += weight
+
+
+@inlined
+def _kept_after(seconds: float, window: int) -> float:
+    windows = seconds / WINDOW_SECONDS[window]
+    return math.exp(-windows) if windows < 16 else 0.0
 
 
 @inlined
@@ -328,7 +356,9 @@ def _rarest_window(counts: np.ndarray, total: float, shares: np.ndarray) -> floa
 
 
 @inlined
-def _weigh(out: Counted, event: int, position: int, is_anchor: bool, shares: np.ndarray) -> None:
+def _weigh(
+    out: Counted, event: int, position: int, is_anchor: bool, shares: np.ndarray, traffic: np.ndarray
+) -> None:
     evidence = out.evidence[position]
     counts = out.counts[position]
     for kind in range(KINDS_OF_EVIDENCE):
@@ -340,7 +370,9 @@ def _weigh(out: Counted, event: int, position: int, is_anchor: bool, shares: np.
     if is_anchor:
         volume = 0.0
         for window in range(ALL_TIME):
-            volume = max(volume, poisson_rarity(counts[EVENTS, window], total * shares[window]))
+            # When everyone is busier, no one is flooding. Twice the rise, as `traffic` understates it.
+            share = max(shares[window], 2 * traffic[window] / traffic[ALL_TIME] - shares[window])
+            volume = max(volume, poisson_rarity(counts[EVENTS, window], total * share))
         evidence[VOLUME] = on_scale(volume)
     else:
         evidence[ROLE] = on_scale(max(counts[EVENTS, ALL_TIME] / out.in_role[position] - 1, 0.0))

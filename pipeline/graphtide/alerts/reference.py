@@ -39,7 +39,7 @@ class Tail(NamedTuple):
     """How rarity goes on past the rarest values that a histogram holds."""
 
     knots_a_fold: float = 1e6  # it rises with exp(position / this): by default, with the position itself
-    least_reach: float = 0.0  # in nats: how far it stays nearly straight, however young the histogram
+    is_likelihood: bool = False  # the values are -log P themselves, which holds however young the histogram
 
 
 class References(NamedTuple):
@@ -131,7 +131,10 @@ def _fill_rarities(mass: np.ndarray, total: float, tail: Tail, rarity: np.ndarra
     stretch = max(edge - _position_of_tail(mass, least * math.exp(_SLOPE_NATS)), _SLOPE_NATS)
     slope = _SLOPE_NATS / -math.expm1(-stretch / tail.knots_a_fold)
     at_edge = math.log(total / least)
-    reach = max(math.log1p(total / _LEAST_TAIL), tail.least_reach)
+    reach = math.log1p(total / _LEAST_TAIL)
+    if tail.is_likelihood:
+        slope = min(slope, math.exp(edge / tail.knots_a_fold))  # a nat of rarity for each of the value's
+        reach = max(reach, -math.log(ALERT_RATE))
     above = 0.0
     for knot in range(BINS - 1, -1, -1):
         if knot > edge:

@@ -55,7 +55,7 @@ _RARE = math.log(1e6)
 _KNOTS_A_NAT = 2.0  # of a log likelihood
 _LIKELIEST = 15.0  # the log likelihood at the start of its scale
 # A deviance or a squared error is a log likelihood however large it is, so it can raise an alert alone.
-_TAIL_OF_LIKELIHOOD = Tail(KNOTS_A_FOLD, least_reach=_RARE / 2)
+_TAIL_OF_LIKELIHOOD = Tail(KNOTS_A_FOLD, is_likelihood=True)
 _TAIL_OF_OTHERS = Tail()
 _TAIL_OF_SUM = Tail(24.0)
 _SMALL_SUM = 4.0  # below it, the sum's scale is nearly even

@@ -119,7 +119,7 @@ class Watch:
             state.nodes.view(counting.Counters),
             self._company(events.offsets, on_trial),
             counting.AttributeColumns(self._sorts, self._bytes, stream["alerts.frequencies"][0]),
-            stream["alerts.began"],
+            counting.Stream(stream["alerts.began"], stream["alerts.counted"], stream["alerts.traffic"][0]),
             events,
             roles,
             counted,
