@@ -290,9 +290,15 @@ def _count_role(counters: Counters, node: int, role: int) -> float:
 def _raise_baseline(counters: Counters, stream: Stream, anchor: int, time: int, share: float) -> float:
     """An anchor's usual rate follows its events, up to a few times what the stream's pace explains."""
     _note_traffic(stream, time, _counts_as(counters, anchor, share))
-    pace = stream.traffic[_HOUR] / stream.traffic[ALL_TIME]
+    pace = _pace(stream.traffic, _HOUR, counters.alert_baseline[anchor])
     counters.alert_baseline[anchor] += _counts_as(counters, anchor, max(share, pace))
     return counters.alert_baseline[anchor]
+
+
+@inlined
+def _pace(traffic: np.ndarray, window: int, baseline: float) -> float:
+    """The share of the stream's traffic in a window. 0 for an anchor that is most of that traffic."""
+    return traffic[window] / traffic[ALL_TIME] if 2 * baseline < traffic[ALL_TIME] else 0.0
 
 
 @inlined
@@ -371,7 +377,7 @@ def _weigh(
         volume = 0.0
         for window in range(ALL_TIME):
             # When everyone is busier, no one is flooding. Twice the rise, as `traffic` understates it.
-            share = max(shares[window], 2 * traffic[window] / traffic[ALL_TIME] - shares[window])
+            share = max(shares[window], 2 * _pace(traffic, window, total) - shares[window])
             volume = max(volume, poisson_rarity(counts[EVENTS, window], total * share))
         evidence[VOLUME] = on_scale(volume)
     else:
