@@ -33,10 +33,9 @@ def test_a_verdict_reaches_every_shard_survives_a_restart_and_is_withdrawn(broke
     first, second = events.slice(0, 600).filter(pc.equal(events["relation"][:600], "login"))["event_id"][-2:]
 
     def wait_for_verdicts(worker, count):
-        shards = worker.status.shards
         wait_for(
             worker,
-            lambda: [each.sizes.get("verdicts") for each in shards.values()] == [count] * 2,
+            lambda: [each.sizes.get("verdicts") for each in worker.status.shards.values()] == [count] * 2,
             "verdicts",
         )
 

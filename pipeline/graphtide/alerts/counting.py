@@ -85,6 +85,7 @@ class Counted(NamedTuple):
     newest: np.ndarray  # [positions]: that counterpart's position, or NOBODY
     age: np.ndarray  # [events]: of the stream, in seconds
     baseline: np.ndarray  # [events]: its anchor's events over all time, less its floods
+    in_baseline: np.ndarray  # [events]: how much it added to that
     oddness: np.ndarray  # [events]: -log of how common its attributes are, whoever takes part
     oddest: np.ndarray  # [events]: the attribute column that adds most to that
     parties: np.ndarray  # [events, PARTIES]: positions, or NOBODY
@@ -102,6 +103,7 @@ class Counted(NamedTuple):
             newest=np.empty(positions, np.int64),
             age=np.empty(events),
             baseline=np.empty(events),
+            in_baseline=np.empty(events),
             oddness=np.empty(events, np.float32),
             oddest=np.empty(events, np.int64),
             parties=np.empty((events, PARTIES), np.int64),
@@ -151,7 +153,8 @@ def count(
                 out.in_role[position] = _count_role(counters, node, roles[position])
         for window in range(ALL_TIME):
             shares[window] = share_in_window(window, out.age[event])
-        out.baseline[event] = _raise_baseline(counters, stream, events.slots[first], time, shares[_HOUR])
+        out.in_baseline[event] = _raise_baseline(counters, stream, events.slots[first], time, shares[_HOUR])
+        out.baseline[event] = counters.alert_baseline[events.slots[first]]
         if events.owned[event]:
             for position in range(first, end):
                 _weigh(out, event, position, position == first, shares, stream.traffic)
@@ -289,10 +292,12 @@ def _count_role(counters: Counters, node: int, role: int) -> float:
 @inlined
 def _raise_baseline(counters: Counters, stream: Stream, anchor: int, time: int, share: float) -> float:
     """An anchor's usual rate follows its events, up to a few times what the stream's pace explains."""
-    _note_traffic(stream, time, _counts_as(counters, anchor, share))
+    # Squared, so that a flood cannot raise the pace that would excuse it.
+    _note_traffic(stream, time, _counts_as(counters, anchor, share) ** 2)
     pace = _pace(stream.traffic, _HOUR, counters.alert_baseline[anchor])
-    counters.alert_baseline[anchor] += _counts_as(counters, anchor, max(share, pace))
-    return counters.alert_baseline[anchor]
+    rise = _counts_as(counters, anchor, max(share, pace))
+    counters.alert_baseline[anchor] += rise
+    return rise
 
 
 @inlined
