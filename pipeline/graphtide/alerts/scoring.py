@@ -142,6 +142,7 @@ def score(
         position = _position_of_sum(out.families)
         rarity = lifted_rarity(references, PLAIN, position)
         weight = weight_in_reference(buckets, PLAIN, nodes, rarity, volume, time, age, tallies)
+        # Buckets need high scores to fill. This holds even a flood that has lost them.
         weight = min(weight, counted.in_baseline[event])
         note(references, PLAIN, position, weight, _TAIL_OF_SUM)
         steer(references, PLAIN, rarity, weight)
