@@ -1,7 +1,7 @@
 """The evidence that needs no model: each participant's recent counts against its usual ones."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -112,7 +112,7 @@ class Counted(NamedTuple):
 
 
 @inlined
-def on_scale(value: float) -> float:
+def on_scale(value: float) -> Any:
     """A position for a value from 0 up, which is as fine as a tenth of the value."""
     return np.float32(KNOTS_A_FOLD) * math.log(np.float32(1 + value))
 
@@ -407,4 +407,4 @@ def _write_profile(out: Counted, event: int) -> None:
 
 @inlined
 def _as_byte(count: float) -> int:
-    return int(min(np.float32(_STEPS_A_NAT) * math.log(np.float32(1 + count)) + 0.5, 255))
+    return min(int(_STEPS_A_NAT * math.log(np.float32(1 + count)) + 0.5), 255)
