@@ -21,6 +21,7 @@ _INERTIA = 8.0
 _NO_USUAL_SHARE = 0.5
 _STATE_SPREAD = 0.5
 _LEAST_OF_A_CLASS = 20
+_CLEARLY_WORSE = 1.1  # times the loss
 _COUNTER_BLUR = 0.3  # of the logarithm
 _MANY = 1000  # labelled units: enough for trees, and to spare those held out
 
@@ -190,11 +191,14 @@ class HeadFit:
         """
         estimator = self.estimator
         rows = np.flatnonzero(self.held_out)
-        estimator.mixes.fill_(not estimator.numeric)
         with torch.no_grad():
             opinions = estimator.opinions(self.states[rows], self.readings[rows])
         weight = torch.from_numpy(self.examples.weight[rows].astype(np.float32))
         sets_blend = self._warm or self._is_forecast
+        # Two good opinions sharpen each other as logits. But a network that drift upsets is sure and wrong.
+        of_readout, of_trees = (self._losses(each, rows) @ weight for each in opinions)
+        is_upset = self._is_forecast and bool(of_readout > _CLEARLY_WORSE * of_trees)
+        estimator.mixes.fill_(is_upset and not estimator.numeric)
         change = torch.zeros(2 + self._classes, requires_grad=True)
         search = torch.optim.LBFGS([change], max_iter=30, line_search_fn="strong_wolfe")
 

@@ -29,6 +29,7 @@ from graphtide_schemas.times import to_datetime
 
 BELIEF_MEASURES = ("macro_f1", "belief_auc", "belief_ap", "belief_rmse")
 MEASURES = (*EVENT_MEASURES, *BELIEF_MEASURES)
+_GLANCE = 500  # test events
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,10 @@ def evaluate(
             seed=settings.seed,
             progress=progress,
         )
+    if beliefs and every is None and set(measures) == set(MEASURES):
+        # The labels are what was asked about, and each event that is ranked costs a call of the engine.
+        tested = events.times[rows] >= start_of_test(events.times[rows], test_from)
+        every = max(int(tested.sum()) // _GLANCE, 1)
     if event_measures := [name for name in measures if name in EVENT_MEASURES]:
         evaluation = measure(
             event_model(),
