@@ -16,9 +16,8 @@ DEPTH = 4
 _LEAVES = 2**DEPTH
 _TREES = 100
 _LEARNING_RATE = 0.1
-_COLUMNS_A_SPLIT = 0.3
 _GROWTH = {"max_depth": DEPTH, "l2_regularization": 5.0, "n_iter_no_change": 10, "random_state": 0}
-_BINS = 64
+_BINS = 255
 _BINNED_SAMPLE = 20_000
 _NEVER_SEEN = -20.0  # the score of a class that no example has
 
@@ -107,7 +106,7 @@ class Trees(nn.Module):
         model = learner(
             max_iter=_TREES * fineness,
             learning_rate=_LEARNING_RATE / fineness,
-            max_features=_COLUMNS_A_SPLIT / fineness,
+            max_features=1 / fineness,
             early_stopping=bool(held_out.any()),
             **_GROWTH,
         )
