@@ -133,7 +133,7 @@ def assert_equals_clean_replay(pipeline, replay=replay_inbox):
         state, predictions = replay(pipeline, shard)
         replayed.append(predictions)
         stored, expected = pipeline.snapshots(f"shard-{shard}").latest().arrays, state.snapshot()
-        assert stored.keys() == expected.keys()
+        assert not stored.keys() ^ expected.keys(), stored.keys() ^ expected.keys()
         for name, array in expected.items():
             if array.dtype.kind == "f":
                 np.testing.assert_allclose(stored[name], array, 1e-3, 1e-4, err_msg=f"shard {shard}: {name}")
