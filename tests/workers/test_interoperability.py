@@ -50,9 +50,10 @@ def json_lines(*arguments):
 
 def test_the_manuals_examples_run(settings, worker, capsys):
     for page in ("docs/records.md", "docs/clients.md", "docs/queries.md", "README.md"):
+        names = {}  # a page's later examples build on its earlier ones
         for block in code_blocks(page, "python"):
             if "graphtide.fit" not in block:  # the tests of frames run that one, on frames
-                exec(block, {})
+                exec(block, names)
     assert "payment-1 " in capsys.readouterr().out
     lines = "".join(code_blocks("docs/clients.md", "sh")).splitlines()
     printed = [run_command(*shlex.split(line)[1:]).stdout for line in lines]
