@@ -1,5 +1,6 @@
 """Workers for tests, a small world for them to work on, and ways to check what they did."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import cache
@@ -112,11 +113,13 @@ def assert_served_as(actual, expected):
     np.testing.assert_allclose(*beliefs, atol=1e-3, err_msg="beliefs")
 
 
-def replay_inbox(pipeline, shard):
+def replay_inbox(pipeline, shard, until=math.inf):
     """The state and the predictions that one run through a shard's whole log gives."""
     settings, deployment = pipeline.settings, pipeline.deployment
     messages = [
-        unpack(each.value()) for each in read_messages(settings, pipeline.inbox) if each.partition() == shard
+        unpack(each.value())
+        for each in read_messages(settings, pipeline.inbox)
+        if each.partition() == shard and each.offset() < until
     ]
     state = ShardState.empty(
         Shard(shard, deployment.shards), deployment.first_model, settings, pipeline.store.models.load
@@ -126,7 +129,12 @@ def replay_inbox(pipeline, shard):
     return state, pa.Table.from_batches([predictions for _, predictions in output.scored], PREDICTIONS)
 
 
-def assert_equals_clean_replay(pipeline, replay=replay_inbox):
+def replay_to_snapshot(pipeline, shard):
+    """Summaries may still be on their way when the last event has been applied and the workers stop."""
+    return replay_inbox(pipeline, shard, pipeline.snapshots(f"shard-{shard}").latest().notes["offset"])
+
+
+def assert_equals_clean_replay(pipeline, replay=replay_to_snapshot):
     """Call when the workers have drained and stopped."""
     replayed = []
     for shard in range(pipeline.deployment.shards):
