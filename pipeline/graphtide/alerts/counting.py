@@ -153,7 +153,7 @@ def count(
                 out.in_role[position] = _count_role(counters, node, roles[position])
         for window in range(ALL_TIME):
             shares[window] = share_in_window(window, out.age[event])
-        out.in_baseline[event] = _raise_baseline(counters, stream, events.slots[first], time, shares[_HOUR])
+        out.in_baseline[event] = _raise_baseline(counters, stream, events.slots[first], time, shares)
         out.baseline[event] = counters.alert_baseline[events.slots[first]]
         if events.owned[event]:
             for position in range(first, end):
@@ -290,12 +290,15 @@ def _count_role(counters: Counters, node: int, role: int) -> float:
 
 
 @inlined
-def _raise_baseline(counters: Counters, stream: Stream, anchor: int, time: int, share: float) -> float:
+def _raise_baseline(counters: Counters, stream: Stream, anchor: int, time: int, shares: np.ndarray) -> float:
     """An anchor's usual rate follows its events, up to a few times what the stream's pace explains."""
+    # An hour is so much of a young stream that nothing could stand out in it.
+    window = _HOUR if 2 * _BASELINE_GROWTH * shares[_HOUR] < 1 else 0
+    count = counters.alert_events[anchor, 0, window]
+    baseline = counters.alert_baseline[anchor]
     # Squared, so that a flood cannot raise the pace that would excuse it.
-    _note_traffic(stream, time, _counts_as(counters, anchor, share) ** 2)
-    pace = _pace(stream.traffic, _HOUR, counters.alert_baseline[anchor])
-    rise = _counts_as(counters, anchor, max(share, pace))
+    _note_traffic(stream, time, _counts_as(count, baseline * shares[window]) ** 2)
+    rise = _counts_as(count, baseline * max(shares[window], _pace(stream.traffic, window, baseline)))
     counters.alert_baseline[anchor] += rise
     return rise
 
@@ -307,10 +310,9 @@ def _pace(traffic: np.ndarray, window: int, baseline: float) -> float:
 
 
 @inlined
-def _counts_as(counters: Counters, anchor: int, share: float) -> float:
-    """1, unless its last hour is far beyond this share of its baseline."""
-    allowed = _BASELINE_GROWTH * (counters.alert_baseline[anchor] * share + _BASELINE_GROWTH)
-    return min(allowed / counters.alert_events[anchor, 0, _HOUR], 1.0)
+def _counts_as(count: float, usual: float) -> float:
+    """What one of a window's events counts as: 1, unless they are far more than usual."""
+    return min(_BASELINE_GROWTH * (usual + _BASELINE_GROWTH) / count, 1.0)
 
 
 @inlined
