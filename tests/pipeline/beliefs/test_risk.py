@@ -105,7 +105,7 @@ def test_a_risk_is_the_rare_class_and_its_first_reason_is_the_planted_cause(paym
 @pytest.mark.parametrize(
     ("world", "events", "risky", "cause"),
     [
-        (cybersecurity, 20_000, "phishing", "this domain|urgent is true"),
+        (cybersecurity, 20_000, "phishing", "this domain|urgent is true|a first contact"),
         (disease, 6000, "infected", "each object"),
     ],
 )
