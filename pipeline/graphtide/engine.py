@@ -93,7 +93,7 @@ class Engine:
     def replay(self, events: Any, alerts: bool = True) -> None:
         """Apply events as `process` does, without predicting.
 
-        Without `alerts` a batch is about twice as quick, but the anomaly score learns nothing from it.
+        Without `alerts` a batch is much quicker, but the anomaly score learns nothing from it.
         """
         if isinstance(events, pa.RecordBatch):
             return self._replay(events, alerts)
