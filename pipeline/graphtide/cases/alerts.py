@@ -85,7 +85,7 @@ def _is_present(beliefs: pa.StructArray, ontology: Ontology) -> np.ndarray:
 
 
 def _lasts(named: pa.StructArray, ontology: Ontology) -> np.ndarray:
-    transient = pa.array([EVENT_TYPE, *filter(ontology.is_transient, ontology.entities)])
+    transient = pa.array([EVENT_TYPE, *ontology.transient_types])
     return ~pc.is_in(pc.struct_field(named, "type"), transient).to_numpy(zero_copy_only=False)
 
 

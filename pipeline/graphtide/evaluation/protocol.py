@@ -114,7 +114,7 @@ def measure(
 def timeline_of(events: EventSource | Timeline, ontology: Ontology) -> Timeline:
     if isinstance(events, Timeline):
         return events
-    return Timeline(events, frozenset(filter(ontology.is_transient, ontology.entities)))
+    return Timeline(events, frozenset(ontology.transient_types))
 
 
 def _is_wanted(result: Measure | Calibration, wanted: set[str]) -> bool:
